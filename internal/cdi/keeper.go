@@ -57,15 +57,19 @@ func sameDir(a, b string) bool {
 }
 
 // Refresh brings the specs in line with the record. Without a record, and without a patch or a
-// drop-in from before there were records, it does nothing.
+// drop-in from before there were records, it only does what Restore lists.
 func (k Keeper) Refresh() error {
-	return k.locked(func(files []SpecFile) error {
+	restoreErr := k.locked(func(files []SpecFile) error {
+		changes, err := Restore(files)
+		return errors.Join(err, k.apply(changes, files))
+	})
+	return errors.Join(restoreErr, k.locked(func(files []SpecFile) error {
 		f, wanted, err := k.load(files)
 		if err != nil || !wanted {
 			return err
 		}
 		return k.follow(f, files)
-	})
+	}))
 }
 
 // Start records that the devices shall call this hook from now on, and refreshes. dropIn is the name

@@ -22,8 +22,9 @@ const theirHook = "enable-cuda-compat"
 // a newer cdiVersion. "1" is the mark's format.
 const (
 	markVariable = "CUDAFIT_PATCH="
-	markReplaced = markVariable + "1:replaced:" // then the text of NVIDIA's entry, in base64
-	markAdded    = markVariable + "1:added:"    // then the outermost thing that was added: "entry", or a key
+	markAdded    = markVariable + "1:added:" // then the outermost thing that was added: "entry", or a key
+	// markReplaced is on an entry that release 0.1 put in the place of NVIDIA's, whose text follows in base64.
+	markReplaced = markVariable + "1:replaced:"
 )
 
 const (
@@ -51,9 +52,8 @@ func markOf(hook *specs.Hook) string {
 	return ""
 }
 
-// Patch puts the hook into the text of another vendor's spec, in place of each enable-cuda-compat
-// and at its stage, unless the hook names one. A spec without that gets the hook for all its
-// devices. Patching again only brings the hook's entry up to date.
+// Patch adds the hook to the text of another vendor's spec, for all its devices, and removes nothing.
+// Patching again brings the hook's entry up to date, and gives back what an earlier patch replaced.
 func Patch(text []byte, hook hookspec.Entry) ([]byte, error) {
 	if err := hook.Check(); err != nil {
 		return nil, err
@@ -64,33 +64,57 @@ func Patch(text []byte, hook hookspec.Entry) ([]byte, error) {
 	}
 	served := false
 	for i := range entries(doc.Top()) {
-		old := entries(doc.Top())[i] // every change makes a new tree
-		mark := old.mark()
-		if mark == "" && slices.Contains(old.Args, theirHook) {
-			mark = markReplaced + base64.StdEncoding.EncodeToString([]byte(doc.Source(old.node)))
-		}
-		if mark != "" || old.Path == hook.Path || slices.Contains(old.Args, hookspec.SupplyFlag) {
+		e := entries(doc.Top())[i] // every change makes a new tree
+		source, replaced := strings.CutPrefix(e.mark(), markReplaced)
+		switch {
+		case replaced:
+			err = restore(doc, e, source)
+		case e.mark() != "":
+			served = true
+			err = renew(doc, e, hook)
+		case e.Path == hook.Path || supplies(&e.Hook):
 			served = true
 		}
-		if mark == "" {
-			continue
-		}
-		own := hook
-		if own.Stage == "" && slices.Contains(hookspec.Stages, old.HookName) {
-			own.Stage = old.HookName
-		}
-		node, err := marked(own, mark)
-		if err == nil && !yamledit.Equal(node, old.node) {
-			err = doc.Replace(old.list, old.node, node, "")
-		}
 		if err != nil {
-			return nil, err
+			return nil, fmt.Errorf("the hook at line %d: %w", e.node.Line, err)
 		}
 	}
 	if !served {
 		err = add(doc, hook)
 	}
 	return doc.Bytes(), err
+}
+
+func renew(doc *yamledit.Document, e entry, hook hookspec.Entry) error {
+	node, err := marked(hook, e.mark())
+	if err != nil || yamledit.Equal(node, e.node) {
+		return err
+	}
+	return doc.Replace(e.list, e.node, node, "")
+}
+
+// Restore lists what gives NVIDIA's entry back to each spec, of whatever kind, that a patch took it from.
+// Changes can come with an error.
+func Restore(files []SpecFile) ([]Change, error) {
+	var changes []Change
+	var errs []error
+	for _, file := range files {
+		spec, err := Parse(file.Text)
+		if err != nil { // engines pass over it too
+			continue
+		}
+		hook := parsedSpec{file, spec}.find(func(h *specs.Hook) bool { return strings.HasPrefix(markOf(h), markReplaced) })
+		if hook == nil {
+			continue
+		}
+		text, err := Patch(file.Text, entryOf(hook))
+		if err != nil {
+			errs = append(errs, fmt.Errorf("left %s as it is: %w", file.Path, err))
+			continue
+		}
+		changes = append(changes, Change{file.Path, text})
+	}
+	return changes, errors.Join(errs...)
 }
 
 func marked(h hookspec.Entry, mark string) (*yaml.Node, error) {

@@ -2,6 +2,7 @@ package cdi
 
 import (
 	"bytes"
+	"encoding/base64"
 	"encoding/json"
 	"maps"
 	"os"
@@ -118,18 +119,15 @@ func TestPatchRepeatsAndIsUndoneByteForByte(t *testing.T) {
 	for name, text := range samples(t) {
 		t.Run(name, func(t *testing.T) {
 			once := patched(t, text, ours)
-			entry, count := "createContainer oci-hook", strings.Count(text, theirHook)
-			if count == 0 {
-				entry, count = "createRuntime oci-hook", 1
-			}
-			if strings.Count(hooksOf(t, once), entry) != count || strings.Contains(once, theirHook) {
+			keepsTheirs := strings.Count(once, theirHook) == strings.Count(text, theirHook)
+			if strings.Count(hooksOf(t, once), "createRuntime oci-hook") != 1 || !keepsTheirs {
 				t.Errorf("patched:\n%s", once)
 			}
 			if twice := patched(t, once, ours); twice != once {
 				t.Errorf("patched twice:\n%s", twice)
 			}
 			moved := patched(t, once, hookspec.Entry{Path: "/opt/hook", Stage: "prestart"})
-			if strings.Count(hooksOf(t, moved), "prestart hook") != count || strings.Contains(moved, ours.Path) {
+			if strings.Count(hooksOf(t, moved), "prestart hook") != 1 || strings.Contains(moved, ours.Path) {
 				t.Errorf("patched for another hook:\n%s", moved)
 			}
 			for _, from := range []string{text, once, moved} {
@@ -141,18 +139,46 @@ func TestPatchRepeatsAndIsUndoneByteForByte(t *testing.T) {
 	}
 }
 
-func TestPatchTouchesOnlyTheEntry(t *testing.T) {
+func TestPatchOnlyAdds(t *testing.T) {
 	text := sample(t, "vendor.yaml")
 	once := patched(t, text, ours)
-	before, _, _ := strings.Cut(text, "# before the compat entry")
-	_, after, _ := strings.Cut(text, "NVIDIA_CTK_DEBUG=false")
-	if !strings.HasPrefix(once, before) || !strings.HasSuffix(once, after) {
-		t.Errorf("patched:\n%s", once)
+	rest := once
+	for line := range strings.Lines(text) {
+		var kept bool
+		if _, rest, kept = strings.Cut(rest, line); !kept {
+			t.Fatalf("%q is gone from:\n%s", line, once)
+		}
 	}
-	const want = "createContainer libcuda.so.1::/usr/lib64/libcuda.so, createContainer oci-hook, " +
-		"createContainer /usr/lib64"
-	if got := hooksOf(t, once); got != want {
-		t.Errorf("the hooks are %s", got)
+	if got, want := hooksOf(t, once), hooksOf(t, text)+", createRuntime oci-hook"; got != want {
+		t.Errorf("the hooks are %s, want %s", got, want)
+	}
+}
+
+// replacedBy01 is a spec of a kind as release 0.1 patched it.
+func replacedBy01(kind string) string {
+	return strings.Replace(head, KindNVIDIA, kind, 1) + "containerEdits:\n  hooks:\n  - {hookName: createContainer, " +
+		"path: /bin/true, args: [oci-hook, --strict], env: ['" + markReplaced +
+		base64.StdEncoding.EncodeToString([]byte(theirs)) + "']}\n"
+}
+
+func TestNVIDIAsEntryComesBack(t *testing.T) {
+	const restored = "createContainer " + theirHook
+	if got := hooksOf(t, patched(t, replacedBy01(KindNVIDIA), ours)); got != restored+", createRuntime oci-hook" {
+		t.Errorf("patched again, the hooks are %s", got)
+	}
+	dir := t.TempDir()
+	k := Keeper{Record: dir + "/record", LockFile: dir + "/lock", Lasting: dir + "/etc", Volatile: dir + "/run"}
+	kinds := map[string]string{k.Volatile + "/nvidia.yaml": KindNVIDIA, k.Lasting + "/plugin.yaml": "k8s.example/gpu"}
+	for file, kind := range kinds {
+		must(t, WriteFile(file, []byte(replacedBy01(kind))))
+	}
+	must(t, k.Refresh())
+	for file := range kinds {
+		text, err := os.ReadFile(file)
+		must(t, err)
+		if got := hooksOf(t, string(text)); got != restored+", createContainer --strict" {
+			t.Errorf("after a refresh the hooks of %s are %s", file, got)
+		}
 	}
 }
 
@@ -161,7 +187,7 @@ func TestPatchOfOddSyntaxKeepsDataAndComments(t *testing.T) {
 		"aliases": {
 			head + "- name: a\n  containerEdits:\n    hooks:\n    - &c " + theirs + "\n" +
 				"containerEdits:\n  hooks: [*c]\n",
-			"createContainer oci-hook, createContainer oci-hook",
+			"createContainer " + theirHook + ", createRuntime oci-hook, createContainer " + theirHook,
 			"createContainer " + theirHook + ", createContainer " + theirHook,
 		},
 		"null hooks": {head + "containerEdits:\n  hooks:\n", "createRuntime oci-hook", ""},
@@ -230,7 +256,7 @@ func TestBadSpecs(t *testing.T) {
 	}
 }
 
-// FuzzPatch checks that a patch repeats, and that undoing a replacement gives the same data back.
+// FuzzPatch checks that a patch repeats, and that undoing it leaves the hooks that were there.
 func FuzzPatch(f *testing.F) {
 	all := samples(f)
 	for _, name := range slices.Sorted(maps.Keys(all)) {
@@ -247,7 +273,7 @@ func FuzzPatch(f *testing.F) {
 		}
 		was, _ := yamledit.Parse([]byte(text))
 		back, err := yamledit.Parse([]byte(unpatched(t, string(once))))
-		if err != nil || (bytes.Contains(once, []byte(markReplaced)) && !yamledit.Equal(was.Top(), back.Top())) {
+		if err != nil || len(entries(was.Top())) != len(entries(back.Top())) {
 			t.Errorf("%v in:\n%s", err, back.Bytes())
 		}
 	})

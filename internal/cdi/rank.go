@@ -57,27 +57,27 @@ func IsSpecName(path string) bool {
 	return extension == ".yaml" || extension == ".json"
 }
 
-// nvidiaSpec is a file of KindNVIDIA, by whichever author.
-type nvidiaSpec struct {
+// parsedSpec is a file that holds a spec, by whichever author.
+type parsedSpec struct {
 	SpecFile
 	*specs.Spec
 }
 
 // nvidiaSpecs passes over a file that is no spec, as engines do.
-func nvidiaSpecs(files []SpecFile) []nvidiaSpec {
-	var found []nvidiaSpec
+func nvidiaSpecs(files []SpecFile) []parsedSpec {
+	var found []parsedSpec
 	for _, file := range files {
 		if spec, err := Parse(file.Text); err == nil && spec.Kind == KindNVIDIA {
-			found = append(found, nvidiaSpec{file, spec})
+			found = append(found, parsedSpec{file, spec})
 		}
 	}
 	return found
 }
 
-func (s nvidiaSpec) dir() string { return filepath.Dir(s.Path) }
+func (s parsedSpec) dir() string { return filepath.Dir(s.Path) }
 
 // find returns the first hook that matches, among the spec's own and its devices'.
-func (s nvidiaSpec) find(matches func(*specs.Hook) bool) *specs.Hook {
+func (s parsedSpec) find(matches func(*specs.Hook) bool) *specs.Hook {
 	hooks := slices.Clone(s.ContainerEdits.Hooks)
 	for _, device := range s.Devices {
 		hooks = append(hooks, device.ContainerEdits.Hooks...)
@@ -90,7 +90,7 @@ func (s nvidiaSpec) find(matches func(*specs.Hook) bool) *specs.Hook {
 	return nil
 }
 
-func (s nvidiaSpec) isOurs() bool { return s.find(supplies) != nil }
+func (s parsedSpec) isOurs() bool { return s.find(supplies) != nil }
 
 func supplies(hook *specs.Hook) bool { return slices.Contains(hook.Args, hookspec.SupplyFlag) }
 
@@ -102,7 +102,7 @@ func callsOurHook(hook *specs.Hook) bool {
 
 // HasForeignSpec reports whether a spec of KindNVIDIA that cudafit did not write is among the files.
 func HasForeignSpec(files []SpecFile) bool {
-	return slices.ContainsFunc(nvidiaSpecs(files), func(s nvidiaSpec) bool { return !s.isOurs() })
+	return slices.ContainsFunc(nvidiaSpecs(files), func(s parsedSpec) bool { return !s.isOurs() })
 }
 
 // Provider is a file from which an engine takes devices of KindNVIDIA.
@@ -123,7 +123,7 @@ func Resolve(files []SpecFile) []Provider {
 	for i, spec := range all {
 		provider := Provider{Path: spec.Path, Hooked: true, Ours: spec.isOurs()}
 		for _, device := range spec.Devices {
-			outranks := func(other nvidiaSpec) bool { return other.dir() != spec.dir() && other.has(device.Name) }
+			outranks := func(other parsedSpec) bool { return other.dir() != spec.dir() && other.has(device.Name) }
 			if slices.ContainsFunc(all[i+1:], outranks) {
 				continue
 			}
@@ -143,6 +143,6 @@ func Resolve(files []SpecFile) []Provider {
 	return providers
 }
 
-func (s nvidiaSpec) has(name string) bool {
+func (s parsedSpec) has(name string) bool {
 	return slices.ContainsFunc(s.Devices, func(device specs.Device) bool { return device.Name == name })
 }

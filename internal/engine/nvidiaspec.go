@@ -70,6 +70,9 @@ func (d *Draft) updateNVIDIASpecs(s settings) error {
 	if d.host.User != nil {
 		return nil
 	}
+	if err := d.restoreNVIDIAsHook(s); err != nil {
+		return err
+	}
 	record, err := d.open(cdi.FollowFile)
 	if err != nil {
 		return err
@@ -102,6 +105,20 @@ func (d *Draft) updateNVIDIASpecs(s settings) error {
 		changes, err = cdi.Release(specTexts(slices.DeleteFunc(files, specFile.isOperatorsDropIn)))
 		d.warn(err)
 	}
+	return d.changeSpecs(changes)
+}
+
+func (d *Draft) restoreNVIDIAsHook(s settings) error {
+	files, err := d.readSpecs(s.cdiDirs()...)
+	if err != nil {
+		return err
+	}
+	changes, err := cdi.Restore(specTexts(files))
+	d.warn(err)
+	return d.changeSpecs(changes)
+}
+
+func (d *Draft) changeSpecs(changes []cdi.Change) error {
 	for _, change := range changes {
 		f, err := d.open(change.Path)
 		if err != nil {

@@ -127,9 +127,20 @@ label() {
 	} || say "could not set the SELinux labels; confined containers may be unable to load a stored compat"
 }
 
+# restore_specs: gives NVIDIA's hook back to the specs from which an earlier patch took it.
+restore_specs() {
+	[ -z "$root" ] || return 0 # cudafit-cdi.service does it when that root is booted
+	for spec in /etc/cdi/* /var/run/cdi/*; do
+		holds "$spec" CUDAFIT_PATCH=1:replaced: || continue
+		"$prefix/libexec/cudafit/cdi-gen" refresh || say "run cudafit-cdi-gen refresh once the above is fixed"
+		return
+	done
+}
+
 # activate: after the files are in place. On a host without a GPU, the unit's conditions skip it.
 activate() {
 	label
+	restore_specs
 	units daemon-reload
 	units --no-block restart cudafit-cdi.service
 }

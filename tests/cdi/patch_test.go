@@ -19,9 +19,9 @@ devices:
     env: [KEPT=yes]
 containerEdits:
   hooks:
-  - args: [nvidia-cdi-hook, enable-cuda-compat, --host-driver-version=590.48.01]
+  - args: [sh, -c, cat >/dev/null, enable-cuda-compat, --host-driver-version=590.48.01]
     hookName: createContainer
-    path: /nonexistent/nvidia-cdi-hook
+    path: /bin/sh
 `
 
 func TestPatchedSpecServesAContainer(t *testing.T) {
@@ -34,7 +34,7 @@ func TestPatchedSpecServesAContainer(t *testing.T) {
 	r.Sh(append([]string{r.Program("cdi-gen"), "patch", file}, cdirig.HookFlags(r)...)...)
 	r.Edit = func(spec *oci.Spec) {
 		_, err := cdirig.Load(r).InjectDevices(spec, "nvidia.com/gpu=0")
-		if err != nil || len(spec.Hooks.CreateContainer) != 1 {
+		if err != nil || len(spec.Hooks.CreateContainer) != 1 || len(spec.Hooks.CreateRuntime) != 1 {
 			t.Fatalf("%v, with the hooks %+v", err, spec.Hooks)
 		}
 	}

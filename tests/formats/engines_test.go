@@ -100,7 +100,7 @@ func (s *stage) expectServed() {
 	}
 }
 
-// vendorSpec is an NVIDIA spec with the hook that a patch replaces.
+// vendorSpec is an NVIDIA spec with the hook that the first patches replaced.
 const vendorSpec = `---
 cdiVersion: 0.5.0
 kind: nvidia.com/gpu
@@ -178,7 +178,7 @@ func TestAnOldPatchServesIsRenewedAndIsUndone(t *testing.T) {
 				s.expectServed()
 
 				renewed := s.output("cdi-gen", append(append([]string{"patch", "--output", "-"}, flags...), file)...)
-				if strings.Count(renewed, s.LogFile()) != 1 {
+				if strings.Count(renewed, s.LogFile()) != 1 || !strings.Contains(renewed, "enable-cuda-compat") {
 					s.t.Errorf("patched again, it is:\n%s", renewed)
 				}
 				if undone := s.output("cdi-gen", "patch", "--remove", "--output", "-", file); undone != original {

@@ -14,10 +14,9 @@ import (
 func patchCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "patch",
-		Usage:     "put the hook into an NVIDIA spec, in place of enable-cuda-compat",
+		Usage:     "add the hook to an NVIDIA spec",
 		ArgsUsage: "FILE",
-		Description: "Keeps all the rest of FILE, which may be YAML or JSON, and can be repeated.\n" +
-			"A spec without enable-cuda-compat gets the hook for all its devices.\n" +
+		Description: "Removes nothing from FILE, which may be YAML or JSON, and can be repeated.\n" +
 			"For a spec of " + cdi.KindNVIDIA + " in " + cdi.LastingDir + " or " + cdi.VolatileDir +
 			", the patch and\n" +
 			"--remove hold for all of that kind there, and for those that NVIDIA's tools write later:\n\n" +
@@ -26,13 +25,13 @@ func patchCommand() *cli.Command {
 		Flags: append([]cli.Flag{
 			&cli.BoolFlag{
 				Name: "remove", DisableDefaultText: true,
-				Usage: "take the hook out, and put back what it replaced",
+				Usage: "take the hook out",
 			},
 			&cli.StringFlag{
 				Name: "output", Aliases: []string{"o"}, TakesFile: true, DefaultText: "FILE",
 				Usage: "write to `PATH`, or to standard output for -",
 			},
-		}, hookFlags("that of the replaced entry, else "+hookspec.DefaultStage)...),
+		}, hookFlags(hookspec.DefaultStage)...),
 		Action: patch,
 	}
 }
