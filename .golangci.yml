@@ -34,6 +34,7 @@ linters:
             - github.com/opencontainers/runtime-spec/specs-go
             - github.com/pelletier/go-toml/v2/unstable
             - github.com/tidwall/gjson
+            - golang.org/x/sys/cpu
             - golang.org/x/sys/unix
           deny:
             - {pkg: cudafit/internal/cdi, desc: the hook must stay small}
@@ -64,7 +65,7 @@ linters:
           deny:
             - {pkg: os, desc: go through rootfs}
             - {pkg: syscall, desc: go through rootfs}
-            - {pkg: golang.org/x/sys, desc: go through rootfs}
+            - {pkg: golang.org/x/sys/unix, desc: go through rootfs}
             - {pkg: path/filepath, desc: an image's paths are not this machine's}
         only rootfs and the jail mount:
           files: ["**/internal/**/*.go", "!**/internal/rootfs/**", "!**/internal/probe/jail/*.go", "!$test"]

@@ -23,7 +23,7 @@ type Options struct {
 }
 
 // Apply makes the changes, and returns what it had to leave out or give up. On a failure or a panic it
-// takes them back; the editor's LeftMounted says whether that worked.
+// takes the mounts back; the editor's LeftMounted says whether that worked.
 func Apply(root *rootfs.Root, editor *rootfs.Editor, p plan.Plan, options Options) (warnings []string, err error) {
 	done := false
 	defer func() {
@@ -34,11 +34,11 @@ func Apply(root *rootfs.Root, editor *rootfs.Editor, p plan.Plan, options Option
 		}
 	}()
 
-	warnings, err = write(editor, p.Writes)
+	dirs, err := makeMountPoints(editor, p)
 	if err != nil {
 		return nil, err
 	}
-	dirs, err := makeMountPoints(editor, p)
+	warnings, err = write(editor, p.Writes)
 	if err != nil {
 		return nil, err
 	}
@@ -66,14 +66,14 @@ func Apply(root *rootfs.Root, editor *rootfs.Editor, p plan.Plan, options Option
 func write(editor *rootfs.Editor, writes []plan.Write) (warnings []string, err error) {
 	for _, w := range writes {
 		switch {
-		case w.KeepAt != "":
-			err = editor.SetAside(w.SetAside, w.KeepAt, w.Link)
-		case w.Link != "":
-			err = editor.Symlink(w.Link, w.Path)
+		case w.Dir:
+			_, err = editor.MountPoint(w.Path)
 		case w.Data != nil:
 			err = editor.WriteFile(w.Path, w.Data)
+		case w.Was != "":
+			err = editor.Relink(w.Was, w.Link, w.Path)
 		default:
-			err = editor.RemoveLink(w.Path)
+			err = editor.Symlink(w.Link, w.Path)
 		}
 		if err != nil && (!w.Optional || errors.Is(err, rootfs.ErrLimit)) {
 			return nil, fmt.Errorf("%w: %w", ErrWrite, err)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -52,40 +53,35 @@ func (c container) apply(p plan.Plan, beforeMounts func()) ([]string, error) {
 
 func nothing() {}
 
-func (c container) everyWrite(t *testing.T) []plan.Write {
-	t.Helper()
-	return []plan.Write{
-		{Path: "/conf", Data: []byte("new")},
-		{Path: "/own/detour", Link: "/lib/copy"},
-		{Path: "/lib/link", Link: "/own/detour"},
-		{Path: "/lib/copy", Link: "/own/kept", SetAside: c.entry(t, "/lib/copy"), KeepAt: "/own/kept"},
-		{Path: "/lib/stale"},
-	}
+var everyWrite = []plan.Write{
+	{Path: "/conf", Data: []byte("new")},
+	{Path: "/own/front", Dir: true},
+	{Path: "/lib/tls", Link: "/own/front"},
+	{Path: "/lib/link", Link: "/is/taken"},
+	{Path: "/lib/stale", Was: "/gone"},
 }
 
 var written = []string{
-	"conf = new", "own/detour -> /lib/copy", "lib/link -> /own/detour", "lib/copy -> /own/kept", "own/kept = loser",
-	"winner = best",
+	"conf = new", "own/front/", "lib/tls -> /own/front", "lib/link -> copy", "lib/copy = loser", "winner = best",
 }
 
-func TestWritesAreMadeAllOrNone(t *testing.T) {
+func TestWritesOnlyAdd(t *testing.T) {
 	for name, c := range map[string]struct {
 		last     plan.Write
-		want     []string
 		warnings int
 		err      error
 	}{
-		"all succeed":           {plan.Write{Path: "/lib/none"}, written, 0, nil},
-		"an optional one fails": {plan.Write{Path: "/winner", Link: "x", Optional: true}, written, 1, nil},
-		"a needed one fails":    {plan.Write{Path: "/winner", Link: "x"}, shipped, 0, apply.ErrWrite},
+		"all succeed":           {plan.Write{Path: "/winner", Link: "x"}, 0, nil},
+		"an optional one fails": {plan.Write{Path: "/winner/x", Link: "x", Optional: true}, 1, nil},
+		"a needed one fails":    {plan.Write{Path: "/winner/x", Link: "x"}, 0, apply.ErrWrite},
 	} {
 		t.Run(name, func(t *testing.T) {
 			image := open(t, fixture.Tree(t, shipped...))
-			warnings, err := image.apply(plan.Plan{Writes: append(image.everyWrite(t), c.last)}, nothing)
+			warnings, err := image.apply(plan.Plan{Writes: append(slices.Clone(everyWrite), c.last)}, nothing)
 			if !errors.Is(err, c.err) || len(warnings) != c.warnings {
 				t.Errorf("got %q, %v, want %d warnings and %v", warnings, err, c.warnings, c.err)
 			}
-			fixture.Want(t, image.dir, c.want...)
+			fixture.Want(t, image.dir, written...)
 		})
 	}
 }
@@ -100,28 +96,23 @@ func TestRunningOutOfTimeIsNoReasonToLeaveAWriteOut(t *testing.T) {
 	fixture.Want(t, c.dir, shipped...)
 }
 
-func TestWritesAreUndoneAlthoughTimeIsUp(t *testing.T) {
-	c := open(t, fixture.Tree(t, shipped...))
-	_, err := c.apply(plan.Plan{Writes: c.everyWrite(t), Tmpfs: "/own/driver"}, func() {
-		c.root.SetDeadline(time.Now().Add(-time.Second))
-	})
-	if !errors.Is(err, rootfs.ErrLimit) {
-		t.Errorf("got the error %v", err)
-	}
-	fixture.Want(t, c.dir, shipped...)
-}
-
-func TestPanicIsUndone(t *testing.T) {
-	c := open(t, fixture.Tree(t, shipped...))
+func TestAPanicTakesTheMountsBack(t *testing.T) {
+	c := open(t, mounted(t))
 	defer func() {
 		if bug := recover(); bug != "bug" {
 			t.Errorf("the panic became %v", bug)
 		}
-		fixture.Want(t, c.dir, shipped...)
+		fixture.Want(t, c.dir, unmounted...)
 	}()
-	_, err := c.apply(plan.Plan{Writes: c.everyWrite(t)}, func() { panic("bug") })
+	_, err := apply.Apply(c.root, c.editor, c.everyMount(t), apply.Options{
+		BeforeMounts: nothing,
+		Decision:     func([]string) []byte { panic("bug") },
+	})
 	t.Errorf("it returned %v", err)
 }
+
+// unmounted is the image with the mount points of everyMount.
+var unmounted = append([]string{"info/", "own/driver/"}, shipped...)
 
 // everyMount covers a file, a link and a directory of its own.
 func (c container) everyMount(t *testing.T) plan.Plan {
@@ -168,7 +159,7 @@ func TestMountsAreMadeReadOnlyAndCanBeUndone(t *testing.T) {
 		}
 	}
 	fixture.Must(t, c.editor.Undo())
-	fixture.Want(t, c.dir, shipped...)
+	fixture.Want(t, c.dir, unmounted...)
 }
 
 func TestFailedMountTakesEverythingBack(t *testing.T) {
@@ -185,13 +176,12 @@ func TestFailedMountTakesEverythingBack(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			image := open(t, mounted(t))
 			p := image.everyMount(t)
-			p.Writes = []plan.Write{{Path: "/lib/stale"}}
 			c.spoil(&p)
 			_, err := image.apply(p, nothing)
 			if !errors.Is(err, c.err) || errors.Is(err, apply.ErrWrite) || image.editor.LeftMounted() != nil {
 				t.Errorf("got the error %v, want %v", err, c.err)
 			}
-			fixture.Want(t, image.dir, shipped...)
+			fixture.Want(t, image.dir, unmounted...)
 		})
 	}
 }
@@ -206,5 +196,5 @@ func TestMountDoesNotReachAPeer(t *testing.T) {
 	if err != nil || len(warnings) != 1 || !strings.Contains(warnings[0], "is now a slave") {
 		t.Errorf("got %q, %v", warnings, err)
 	}
-	fixture.Want(t, peer, append([]string{"info/", "own/driver/"}, shipped...)...)
+	fixture.Want(t, peer, unmounted...)
 }

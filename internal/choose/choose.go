@@ -30,7 +30,9 @@ type Candidate struct {
 	Misplaced bool           // its Flaw is only that it was copied onto the loader's path, and is no compat package
 	OldestGPU gpu.Capability // that it holds code for; 0 if its branch is to say
 	Stored    bool           // it is from the host's compat store
-	Load      *Load          // nil until it has been tried
+	// BehindProxy says that the loader takes a proxy for libcuda, and another set's compilers with it.
+	BehindProxy bool
+	Load        *Load // nil until it has been tried
 }
 
 // Load is the result of trying a candidate. If the try was inconclusive, CUDA and Failure are zero

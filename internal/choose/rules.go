@@ -43,6 +43,9 @@ func (f Facts) useObjection(c Candidate) reason.Reason {
 	case f.MPSClient:
 		return reason.MPS.Because(
 			"a volume holds the socket of an MPS server, whose clients hang on another libcuda than its own")
+	case c.BehindProxy && (f.Runtime.Major() <= f.Host.CUDA.Major()):
+		return reason.NotNeeded.Because("a proxy stands in for libcuda and may open the host's by its release, " +
+			"so the set that works without cudafit stays")
 	case onlyIfNeeded && f.Runtime == 0:
 		return reason.NotNeeded.Because("the policy is needed, and no CUDA runtime was found")
 	case onlyIfNeeded && !f.NeedsCompat():

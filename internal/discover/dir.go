@@ -16,8 +16,6 @@ const (
 	cudart = "libcudart.so"
 	// stubsDir is where a toolkit keeps the libraries that are for linking only.
 	stubsDir = "stubs"
-	// shippedDir is the end of the path of a directory that holds the image's files which cudafit has set aside.
-	shippedDir = "/cudafit/shipped/"
 )
 
 // visit examines a directory once, however many paths lead to it. It gives nil if there is none.
@@ -27,7 +25,7 @@ func (s *Scanner) visit(unsafePath string) *Dir {
 		return dir
 	}
 	node, err := s.root.Stat(unsafePath)
-	if s.ok(err) && node.IsDir() && !node.Traits.Kernel && !strings.Contains(node.Path+"/", shippedDir) {
+	if s.ok(err) && node.IsDir() && !node.Traits.Kernel && !isOwn(node.Path) {
 		dir = s.dirs[dirID{node.ID, node.Mount}]
 		if dir == nil {
 			dir = s.read(node)
@@ -37,6 +35,8 @@ func (s *Scanner) visit(unsafePath string) *Dir {
 	return dir
 }
 
+func isOwn(dir string) bool { return strings.HasPrefix(dir, OwnDir+"/") && dir != DriverDir }
+
 // wanted picks the entries of a listing that matter. It is called from another thread too.
 func (s *Scanner) wanted(name []byte) bool {
 	end := bytes.Index(name, []byte(".so"))
@@ -44,7 +44,7 @@ func (s *Scanner) wanted(name []byte) bool {
 		return string(name) == loader.HWCapsDir || string(name) == stubsDir || loader.IsLegacyHWCaps(string(name))
 	}
 	stem := name[:end+len(".so")]
-	return s.stems[string(stem)] || string(stem) == cudart || bytes.HasSuffix(stem, []byte(PinSuffix))
+	return s.stems[string(stem)] || string(stem) == cudart
 }
 
 func (s *Scanner) add(node rootfs.Node) *Dir {
@@ -60,20 +60,21 @@ func (s *Scanner) read(node rootfs.Node) *Dir {
 		return nil
 	}
 	dir := s.add(node)
-	var libraries, subdirs []string
+	var entries, subdirs []string
 	for _, name := range s.list(node) {
 		switch stem, _ := driver.SplitName(name); {
 		case stem == cudart:
 			dir.Cudart = append(dir.Cudart, name)
 		case s.stems[stem]:
-			libraries = append(libraries, name)
-		case strings.HasSuffix(stem, PinSuffix) && s.count():
-			dir.Pins = append(dir.Pins, name)
+			entries = append(entries, name)
+		case name == loader.HWCapsDir || name == loader.TLSDir:
+			entries = append(entries, name)
+			subdirs = append(subdirs, name)
 		case !strings.Contains(name, ".so"):
 			subdirs = append(subdirs, name)
 		}
 	}
-	s.examine(dir, libraries)
+	s.examine(dir, entries)
 	for _, name := range subdirs {
 		s.subdir(dir, name)
 	}
@@ -107,12 +108,14 @@ func (s *Scanner) subdir(dir *Dir, name string) {
 		s.visit(at)
 	case loader.HWCapsDir:
 		for _, level := range []string{"x86-64-v4", "x86-64-v3", "x86-64-v2"} {
-			if sub := s.visit(path.Join(at, level)); sub != nil {
+			if sub := s.visit(path.Join(at, level)); sub != nil && sub != dir {
+				sub.IsSubdir = true
 				dir.HWCaps = append(dir.HWCaps, sub)
 			}
 		}
 	default:
-		if sub := s.visit(at); sub != nil {
+		if sub := s.visit(at); sub != nil && sub != dir {
+			sub.IsSubdir = true
 			dir.Legacy = append(dir.Legacy, sub)
 		}
 	}
@@ -129,6 +132,10 @@ func (s *Scanner) examine(dir *Dir, names []string) {
 	s.ok(err)
 	for _, entry := range entries {
 		stem, _ := driver.SplitName(entry.Name())
+		if stem == "" {
+			dir.Subdirs = append(dir.Subdirs, entry)
+			continue
+		}
 		c, ok := s.copy(entry, stem, entries)
 		if ok {
 			dir.Copies = append(dir.Copies, c)
@@ -156,7 +163,8 @@ func (s *Scanner) copy(entry rootfs.Entry, stem string, siblings []rootfs.Entry)
 			return Copy{}, false
 		}
 	}
-	if entry.IsDir() {
+	// What an engine's mount has left in DriverDir will be hidden there.
+	if entry.IsDir() || (path.Dir(node.Path) == DriverDir && node.Mount == s.root.Top().Mount) {
 		return Copy{}, false
 	}
 	return Copy{Entry: entry, Stem: stem, File: s.file(node, stem)}, true

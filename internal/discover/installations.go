@@ -25,6 +25,9 @@ func (s *Scanner) searchInstallations() {
 	for _, prefix := range append(named(p, "CONDA_PREFIX", "MAMBA_ROOT_PREFIX"), "/opt/conda") {
 		s.conda(prefix)
 	}
+	for _, prefix := range named(p, "CONDA_PREFIX") {
+		s.activate(prefix + "/cuda-compat")
+	}
 	dirs := strings.SplitN(p.Getenv("PATH"), ":", maxPathDirs+1)
 	for _, dir := range dirs[:min(len(dirs), maxPathDirs)] {
 		s.prefixOnPath(path.Dir(path.Clean(p.Abs(dir))))
@@ -35,7 +38,7 @@ func (s *Scanner) searchInstallations() {
 	for dir := range strings.SplitSeq(p.Getenv("CUDAFIT_COMPAT_DIRS"), ":") {
 		dir = strings.TrimSpace(dir)
 		if dir != "" {
-			s.compat(p.Abs(dir))
+			s.activate(p.Abs(dir))
 		}
 	}
 }
@@ -60,6 +63,7 @@ func (s *Scanner) prefixOnPath(prefix string) {
 		s.environments(s.inv.Process.Abs(".pixi/envs"))
 	case s.isConda(prefix):
 		s.conda(prefix)
+		s.activate(prefix + "/cuda-compat")
 	default:
 		s.toolkit(prefix)
 	}
@@ -130,7 +134,7 @@ func (s *Scanner) toolkit(unsafePath string) {
 	if s.options.Orin && s.root.Exists(other) {
 		ours, other = other, ours
 	}
-	s.compat(ours)
+	s.activate(ours)
 	if dir := s.visit(other); dir != nil {
 		dir.OtherBoard = true
 	}
@@ -144,15 +148,25 @@ func (s *Scanner) stubs(prefix string) {
 }
 
 // compat takes a compat directory, and the lib.real in which NGC images keep its files.
-func (s *Scanner) compat(unsafePath string) {
+func (s *Scanner) compat(unsafePath string) []*Dir {
 	dir := s.visit(unsafePath)
 	if dir == nil {
-		return
+		return nil
 	}
 	dir.Compat = true
 	s.visit(unsafePath + "/lib")
-	if files := s.visit(unsafePath + "/lib.real"); files != nil {
-		files.Compat = true
+	files := s.visit(unsafePath + "/lib.real")
+	if files == nil {
+		return []*Dir{dir}
+	}
+	files.Compat = true
+	return []*Dir{dir, files}
+}
+
+// activate is compat for a directory that the image uses or that a setting names.
+func (s *Scanner) activate(unsafePath string) {
+	for _, dir := range s.compat(unsafePath) {
+		dir.Active = true
 	}
 }
 

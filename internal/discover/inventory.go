@@ -12,12 +12,15 @@ import (
 	"cudafit/internal/rootfs"
 )
 
-// OwnDir is cudafit's directory in a container. What lies there is reached through the links that
-// lead to it, and is never searched by itself.
-const OwnDir = "/usr/lib/cudafit"
-
-// PinSuffix ends the stem of a link by which cudafit keeps ldconfig from the host's own files.
-const PinSuffix = "_cudafit.so"
+const (
+	// OwnDir is cudafit's directory in a container. What lies there is reached through the links that
+	// lead to it, and is never searched by itself.
+	OwnDir = "/usr/lib/cudafit"
+	// DriverDir is where a tmpfs shows the winner for the length of one start. It lies under /usr, which
+	// sandboxes inside containers let through, while they replace /dev. It is the one part of OwnDir that is
+	// searched: an engine follows the links of an image that was committed under cudafit/gpu, and mounts there.
+	DriverDir = OwnDir + "/driver"
+)
 
 // Kind is what a file with a driver library's name turned out to be.
 type Kind int
@@ -74,11 +77,13 @@ type Dir struct {
 	Copies   []Copy
 	Dangling []rootfs.Entry // links with a driver library's name that lead nowhere
 	Cudart   []string       // names of CUDA runtime libraries
-	Pins     []string       // names of the links with PinSuffix that an earlier start has left
+	Subdirs  []rootfs.Entry // what it has under the names loader.HWCapsDir and loader.TLSDir
 	HWCaps   []*Dir         // its glibc-hwcaps directories, best first
 	Legacy   []*Dir         // the subdirectories that glibc before 2.37 tries, on some processors
 
 	Compat     bool // it is where a compat package goes, or was named as such
+	Active     bool // it is a compat directory that the image uses or names, and no dormant environment's
+	IsSubdir   bool // it is among another's HWCaps or Legacy
 	OnPath     bool // it is on the loader's path
 	System     bool
 	OtherBoard bool // it is a Jetson compat directory for a board that this host is not

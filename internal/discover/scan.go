@@ -124,7 +124,7 @@ func (s *Scanner) Finish(kinds map[string]Kind) (*Inventory, error) {
 func ScanCompatDirs(root *rootfs.Root, p loader.Process, dirs []string) (*Inventory, error) {
 	s := newScanner(root, p, Options{})
 	for _, dir := range dirs {
-		s.compat(dir)
+		s.activate(dir)
 	}
 	return s.Finish(nil)
 }
@@ -134,7 +134,7 @@ func ScanCompatDirs(root *rootfs.Root, p loader.Process, dirs []string) (*Invent
 func ScanSystemNames(root *rootfs.Root, p loader.Process, libraries []driver.Library) (*Inventory, error) {
 	s := newScanner(root, p, Options{Supplied: libraries})
 	s.inv.Search = loader.ReadSystem(root)
-	var names []string
+	names := []string{loader.HWCapsDir, loader.TLSDir}
 	for _, lib := range libraries {
 		names = append(names, lib.Stem, lib.SONAME, path.Base(lib.File.Path))
 	}

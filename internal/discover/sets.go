@@ -17,6 +17,8 @@ type Found struct {
 	BuildID string // of its libcuda
 	// Misplaced says that the set is whole and on the loader's path, and that its Flaw is only its place.
 	Misplaced bool
+	// Dormant says that it lies in an environment which the container does not use.
+	Dormant bool
 }
 
 // Sets lists each distinct libcuda once, by its most promising directory, apart from proxies.
@@ -60,6 +62,9 @@ func better(a, b Found) bool {
 	if a.closeness() != b.closeness() {
 		return a.closeness() > b.closeness()
 	}
+	if a.Dormant != b.Dormant {
+		return b.Dormant
+	}
 	return a.Dir == path.Dir(a.Libcuda().Path)
 }
 
@@ -100,6 +105,7 @@ func (inv *Inventory) set(dir *Dir, libcuda Copy) Found {
 			inFiles = cmp.Or(inFiles, flaw)
 		}
 	}
+	found.Dormant = !dir.Active && !dir.OnPath
 	inPlace := placeFlaw(dir)
 	found.Misplaced = dir.OnPath && inPlace.Code == reason.NotCompat && found.Flaw.None() && inFiles.None()
 	found.Flaw = cmp.Or(found.Flaw, inPlace, inFiles)

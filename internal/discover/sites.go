@@ -14,7 +14,6 @@ type Site struct {
 	Entry    rootfs.Entry // zero if there is nothing
 	Resolves bool         // the entry is no link, or a link that leads somewhere
 	File     rootfs.Node  // what it resolves to
-	Script   bool         // that is a program which begins with "#!"
 }
 
 // Exists reports whether the path has an entry, be it a dangling link.
@@ -57,21 +56,5 @@ func lookAt(root *rootfs.Root, unsafePath string) (Site, error) {
 	if err != nil {
 		return Site{Dir: dir, Entry: entry}, err
 	}
-	script, err := isScript(root, file)
-	return Site{Dir: dir, Entry: entry, Resolves: true, File: file, Script: script}, err
-}
-
-func isScript(root *rootfs.Root, file rootfs.Node) (bool, error) {
-	const magic = "#!"
-	if !file.IsRegular() || file.Mode&0o111 == 0 || file.Size < int64(len(magic)) {
-		return false, nil
-	}
-	f, err := root.Open(file)
-	if err != nil {
-		return false, err
-	}
-	defer f.Close()
-	var start [len(magic)]byte
-	_, err = f.ReadAt(start[:], 0)
-	return string(start[:]) == magic, err
+	return Site{Dir: dir, Entry: entry, Resolves: true, File: file}, nil
 }

@@ -108,6 +108,10 @@ func surveyInput(s status, root *rootfs.Root) (survey.Input, error) {
 		Root: root, Process: c.Spec.LoaderProcess(), MountPoints: c.Spec.MountPoints(),
 		Host: machineDriver, GPUs: machineDriver.Select(c.nodes.Minors), Machine: machine,
 		Settings: s.settings, Policy: s.situation.Policy, Supplying: s.situation.Supplying, Prober: s.prober,
+		Later: survey.Later{
+			Engine: s.situation.Supplying || c.runsLater("create-symlinks") || c.runsLater("update-ldcache"),
+			Compat: c.runsLater("enable-cuda-compat"),
+		},
 	}, nil
 }
 

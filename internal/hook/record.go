@@ -16,10 +16,7 @@ func (s status) withSurvey(found *survey.Survey, err error) status {
 	s.situation = found.Inform(s.situation, err)
 	s.audited = s.settings.Audit && s.situation.Policy != config.Off
 	s.record.Decision = found.Decision()
-	s.record.Effect, s.record.Without = found.Effect(survey.Later{
-		Engine: s.situation.Supplying || c.runsLater("create-symlinks") || c.runsLater("update-ldcache"),
-		Compat: c.runsLater("enable-cuda-compat"),
-	})
+	s.record.Effect, s.record.Without = found.Effect(found.Later)
 	if c.SpecErr != nil {
 		s.record.Warn("the container's environment is unknown, so only the usual directories were searched: " +
 			c.SpecErr.Error())

@@ -89,6 +89,7 @@ func (h *hook) install(s status, found *survey.Survey, noWrites bool, checkpoint
 	}
 	in.Owned = editor.Owned()
 	in.LinksMadeLater = c.runsLater("create-symlinks")
+	in.CacheMadeLater = c.runsLater("update-ldcache")
 	in.NoWrites = noWrites
 
 	installed, err := h.planAndApply(s, in, editor, checkpoint)

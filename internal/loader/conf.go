@@ -16,32 +16,27 @@ const (
 	MaxConfFiles    = 1024
 )
 
+// DropIn is cudafit's part of ld.so.conf. It sorts before those of NVIDIA's tools and images, which begin with "00".
+const DropIn = "/etc/ld.so.conf.d/0-cudafit.conf"
+
 // Conf is ld.so.conf with its includes.
 type Conf struct {
-	Dirs     []string
-	Includes []string // every include pattern, made absolute
-	Text     []byte   // of ld.so.conf itself
-	Unread   bool     // ld.so.conf is there and was not read, so it must not be replaced
-}
-
-// Reads reports whether ldconfig would read the file at p, were it there.
-func (c Conf) Reads(p string) bool {
-	for _, pattern := range c.Includes {
-		if matched, _ := path.Match(path.Clean(pattern), p); matched { // a bad pattern matches nothing
-			return true
-		}
-	}
-	return false
+	Dirs        []string // each once
+	DropInFirst bool     // ldconfig would read DropIn, were it there, before it meets any directory
+	Text        []byte   // of ld.so.conf itself; nil if there is none
+	Unread      bool     // ld.so.conf is there and was not read, so it must not be replaced
 }
 
 type confReader struct {
 	Conf
-	root *rootfs.Root
-	seen map[rootfs.ID]bool
+	root     *rootfs.Root
+	seen     map[rootfs.ID]bool
+	listed   map[string]bool
+	includes int
 }
 
 func readConf(root *rootfs.Root) (Conf, error) {
-	r := confReader{root: root, seen: map[rootfs.ID]bool{}}
+	r := confReader{root: root, seen: map[rootfs.ID]bool{}, listed: map[string]bool{}}
 	err := r.read(ConfPath, 0)
 	return r.Conf, err
 }
@@ -67,10 +62,12 @@ func (r *confReader) read(unsafePath string, depth int) error {
 	}
 	for line := range strings.Lines(string(text)) {
 		dir, patterns := ParseConfLine(line)
-		if dir != "" {
+		if dir != "" && !r.listed[dir] {
+			r.listed[dir] = true
 			r.Dirs = append(r.Dirs, strings.Clone(dir))
 		}
-		if len(r.Dirs)+len(r.Includes)+len(patterns) > MaxPaths {
+		r.includes += len(patterns)
+		if len(r.Dirs)+r.includes > MaxPaths {
 			return fmt.Errorf("%w: more than %d paths in %s and its includes", rootfs.ErrLimit, MaxPaths, ConfPath)
 		}
 		for _, pattern := range patterns {
@@ -86,12 +83,28 @@ func (r *confReader) read(unsafePath string, depth int) error {
 }
 
 func (r *confReader) include(pattern string, depth int) error {
-	r.Includes = append(r.Includes, pattern)
-	files, err := r.root.Glob(pattern)
+	files, err := r.root.GlobFunc(pattern, fewOfEachPile())
+	if matched, _ := path.Match(path.Clean(pattern), DropIn); matched && len(r.Dirs) == 0 {
+		r.DropInFirst = r.DropInFirst || len(files) == 0 || path.Clean(files[0]) >= DropIn
+	}
 	for i := 0; i < len(files) && err == nil; i++ {
 		err = r.read(files[i], depth)
 	}
 	return err
+}
+
+// fewOfEachPile passes all file names but those that NVIDIA's hooks pile up. They write new drop-ins at each start
+// of a container and remove none, and all of one kind say the same.
+func fewOfEachPile() func(name string) bool {
+	const few = 8
+	piles := map[string]int{"00-compat-": 0, "00-nvcr-": 0, "zz-nvcr-": 0}
+	return func(name string) bool {
+		pile := strings.TrimRight(strings.TrimSuffix(name, ".conf"), "0123456789")
+		if _, piled := piles[pile]; piled {
+			piles[pile]++
+		}
+		return piles[pile] <= few
+	}
 }
 
 // ParseConfLine reads one line as ldconfig does: a directory, include patterns, or neither.

@@ -3,6 +3,9 @@ package loader
 import (
 	"runtime"
 	"slices"
+	"strings"
+
+	"golang.org/x/sys/cpu"
 
 	"cudafit/internal/rootfs"
 )
@@ -59,10 +62,24 @@ func platforms() []string {
 	return []string{"x86_64", "haswell", "xeon_phi"}
 }
 
-// HWCapsDir holds one directory for each processor level, which glibc tries before its parent.
-const HWCapsDir = "glibc-hwcaps"
+// The subdirectories that glibc tries before each directory of its search.
+const (
+	// HWCapsDir holds one directory for each processor level, from glibc 2.33.
+	HWCapsDir = "glibc-hwcaps"
+	// LowestLevel is the one of those that nearly every x86-64 processor has.
+	LowestLevel = "x86-64-v2"
+	// TLSDir is tried on every processor, up to glibc 2.36.
+	TLSDir = "tls"
+)
 
-var legacyHWCaps = []string{"tls", "x86_64", "haswell", "xeon_phi", "avx512_1", "aarch64", "atomics"}
+// SearchesSubdirs reports whether every glibc would try HWCapsDir/LowestLevel or TLSDir for this process.
+func (p Process) SearchesSubdirs() bool {
+	x86 := cpu.X86
+	hasLevel := x86.HasSSE3 && x86.HasSSSE3 && x86.HasSSE41 && x86.HasSSE42 && x86.HasPOPCNT && x86.HasCX16
+	return hasLevel && !strings.Contains(p.Getenv("GLIBC_TUNABLES"), "glibc.cpu.hwcaps=")
+}
+
+var legacyHWCaps = []string{TLSDir, "x86_64", "haswell", "xeon_phi", "avx512_1", "aarch64", "atomics"}
 
 // IsLegacyHWCaps reports whether glibc before 2.37 tries a subdirectory of this name.
 func IsLegacyHWCaps(name string) bool { return slices.Contains(legacyHWCaps, name) }

@@ -26,15 +26,14 @@ type Plan struct {
 	Warnings []string // what had to be left out
 }
 
-// Write changes one entry in the container's own files. With neither Link nor Data it removes a link.
+// Write makes one entry in the container's own files. Only cudafit's own links and the loader's files are replaced.
 type Write struct {
-	Path string
-	Link string // make it a link with this text
-	Data []byte // or a file with this content
-	// SetAside, if set, is the regular file that is at Path now. It is kept under the name KeepAt.
-	SetAside rootfs.Node
-	KeepAt   string
-	Optional bool // its failure is only worth a warning
+	Path     string
+	Link     string // a link with this text
+	Was      string // in place of cudafit's link with this text; without Link that is only removed
+	Data     []byte // or a file with this content
+	Dir      bool   // or a directory
+	Optional bool   // its failure is only worth a warning
 }
 
 // File is a file in the tmpfs: a read-only bind mount of Source, which lies in Root, or else Data.
@@ -84,8 +83,8 @@ func (p Plan) String() string {
 
 func (w Write) String() string {
 	switch {
-	case w.KeepAt != "":
-		return fmt.Sprintf("link %s -> %s, keeping the file as %s", w.Path, w.Link, w.KeepAt)
+	case w.Dir:
+		return "mkdir " + w.Path
 	case w.Link != "":
 		return fmt.Sprintf("link %s -> %s", w.Path, w.Link)
 	case w.Data != nil:

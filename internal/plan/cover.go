@@ -4,28 +4,144 @@ import (
 	"path"
 	"slices"
 
+	"cudafit/internal/config"
 	"cudafit/internal/discover"
 	"cudafit/internal/rootfs"
 )
 
-// showAbsent returns the name in the tmpfs of what answers for a loser that the winner has no counterpart
-// for. It is the header of a 32-bit file, which the loader passes over as if it were not there. An empty
-// file would end its search, and a link to nowhere would fail `cp -L` and be removed by ldconfig.
-func (p *planner) showAbsent() string {
-	const name, headerSize = ".absent", 64
-	header := make([]byte, headerSize)
-	copy(header, "\x7fELF\x01\x01\x01")
-	p.addFile(File{Name: name, Data: header})
+// coverLosers mounts the winner on the losers that the loader would take in spite of the fronts and the cache.
+// It covers all of a directory or none, so that no other order of the path gives a mix.
+func (p *planner) coverLosers(first bool) {
+	if p.Method == config.Ldconfig {
+		return
+	}
+	if p.Foreign {
+		p.coverHostFiles()
+	}
+	for _, dir := range p.losing {
+		uncached := !first && !dir.fronted && (dir.OnPath || p.mayBeCached(dir))
+		// Where nothing can be written, a mount point is in nobody's way.
+		frozen := (dir.Traits.ReadOnly || !p.inOwnDir()) && !dir.fronted && p.needsFront(dir, first)
+		if p.Method == config.Mount || uncached || frozen || p.isTakenFromPath(dir) || p.outranksFirst(dir) {
+			p.coverDir(dir)
+		}
+	}
+	named := slices.Clone(p.Inventory.Preloaded)
+	for _, cached := range p.Inventory.Cached {
+		if !first && cached.Copy.File != nil && p.isAskedFor(cached.Name, cached.Copy) {
+			named = append(named, cached.Copy)
+		}
+	}
+	for _, c := range named {
+		if p.loses(c) {
+			p.coverName(p.Inventory.Dir(path.Dir(c.Entry.Path)), c)
+		}
+	}
+	p.fillPlaceholders()
+}
+
+// isTakenFromPath reports whether the search of LD_LIBRARY_PATH for some library ends at one of dir's losers.
+func (p *planner) isTakenFromPath(dir losingDir) bool {
+	return slices.ContainsFunc(dir.losers, func(loser discover.Copy) bool {
+		for _, unsafePath := range p.ownPath() {
+			tried := p.Inventory.Dir(unsafePath)
+			fronted := slices.ContainsFunc(p.losing, func(d losingDir) bool { return d.Dir == tried && d.fronted })
+			if fronted && !p.proxied(loser.Stem) {
+				return false
+			}
+			if tried == dir.Dir {
+				return true
+			}
+			if _, found := p.Inventory.In([]string{unsafePath}, loser.Name()); found {
+				return false
+			}
+		}
+		return false
+	})
+}
+
+// outranksFirst reports whether ldconfig would find a loser in a subdirectory, which it ranks above any drop-in.
+func (p *planner) outranksFirst(dir losingDir) bool {
+	inSubdir := func(c discover.Copy) bool { return path.Dir(c.Entry.Path) != dir.Path }
+	return p.mayBeCached(dir) && slices.ContainsFunc(dir.losers, inSubdir)
+}
+
+func (p *planner) coverDir(dir losingDir) {
+	for _, c := range dir.losers {
+		next, linksOn := dir.Copy(c.Entry.Link)
+		switch {
+		case c.Kind == discover.Stub && c.Name() == c.Stem: // the linker's
+		case linksOn && next.Stem == c.Stem && next.Name() != c.Stem && p.isAskedFor(next.Name(), next):
+			// libcuda.so follows libcuda.so.1.
+		case p.isAskedFor(c.Name(), c) || p.relinkedLater(dir.Dir):
+			p.coverName(dir.Dir, c)
+		}
+	}
+}
+
+// relinkedLater reports whether NVIDIA's hook will replace a directory's links, so that none may be a mount point.
+func (p *planner) relinkedLater(dir *discover.Dir) bool {
+	return p.LinksMadeLater && dir != nil && dir.System
+}
+
+func (p *planner) coverName(dir *discover.Dir, c discover.Copy) {
+	switch file := c.Target(); {
+	case p.covered[file.Path]:
+	case !p.relinkedLater(dir):
+		p.cover(c.Stem, c.Entry.Node)
+	case !p.isAskedFor(file.Name(), c):
+		p.cover(c.Stem, file) // what their link will lead to
+	}
+}
+
+// coverHostFiles keeps a program that opens the host's libcuda by its path from getting the winner's compilers
+// with it. Those files are the engine's mount points, and not the image's.
+func (p *planner) coverHostFiles() {
+	for _, c := range p.copies {
+		if _, paired := p.counterpart(c.Stem); paired && p.loses(c) && p.isHosts(c) {
+			p.cover(c.Stem, c.Target())
+		}
+	}
+}
+
+// fillPlaceholders is for the empty files that a commit of a container leaves where an engine had mounted a driver.
+// Under cudafit/gpu it mounts on those that NVIDIA's toolkit would mount again or turn a link away from. Any other
+// stays an ordinary file, which an entrypoint may remove.
+func (p *planner) fillPlaceholders() {
+	for _, dir := range p.Inventory.Dirs {
+		for _, c := range dir.Copies {
+			lib, paired := p.counterpart(c.Stem)
+			if c.Kind != discover.Empty || !paired {
+				continue
+			}
+			supplied := p.Supplying && dir.System
+			hosts := p.hostLibraries()
+			own := slices.IndexFunc(hosts, func(lib library) bool { return fileName(lib.Library) == c.Target().Name() })
+			switch {
+			case supplied && own >= 0:
+				p.mountOn(c.Target(), p.showHosts(hosts[own]))
+			case c.Name() == lib.SONAME && (supplied || namedByRelease(lib.SONAME)):
+				p.cover(c.Stem, c.Target())
+			}
+		}
+	}
+}
+
+// showBlocker returns the name in the tmpfs of what answers for a loser that the winner has no counterpart for.
+// It is no library, which ends the loader's search, and ldconfig passes over a linker's script without a word.
+func (p *planner) showBlocker() string {
+	const name = ".blocker"
+	p.addFile(File{Name: name, Data: []byte("/* GNU ld script: the driver in use has no such library. */\n")})
 	return name
 }
 
-// cover mounts the winner's counterpart of c on target.
-func (p *planner) cover(c discover.Copy, target rootfs.Node) {
-	lib, paired := p.counterpart(c)
+// cover mounts the winner's library of a stem on target.
+func (p *planner) cover(stem string, target rootfs.Node) {
+	lib, paired := p.counterpart(stem)
 	switch {
 	case !paired:
-		p.mountOn(target, p.showAbsent())
-	case target.IsLink() && p.Tmpfs == DriverDir:
+		p.mountOn(target, p.showBlocker())
+	case target.IsLink() && p.inOwnDir():
 		// A link is covered by a link, so that readlink still names a release. One into /dev would break
 		// in a sandbox, where the file itself does not.
 		name := path.Join(".links", lib.SONAME)
@@ -37,36 +153,17 @@ func (p *planner) cover(c discover.Copy, target rootfs.Node) {
 }
 
 func (p *planner) mountOn(target rootfs.Node, name string) {
-	p.handled[target.Path] = true
-	for _, m := range p.Mounts {
-		if m.Target.Path == target.Path {
-			return
-		}
+	if !p.covered[target.Path] {
+		p.covered[target.Path] = true
+		p.Mounts = append(p.Mounts, Mount{Name: name, Target: target})
+		p.act("mounted on " + target.Path)
 	}
-	p.Mounts = append(p.Mounts, Mount{Name: name, Target: target})
-	p.Actions = append(p.Actions, "covered "+target.Path)
 }
 
-// fillPlaceholders mounts on the empty files that a commit of a container leaves where a driver's files were
-// mounted. That is only for those which NVIDIA's toolkit would mount again, and for libraries that are
-// asked for by no other name. Any other stays an ordinary file, which an entrypoint may remove.
-func (p *planner) fillPlaceholders(dir *discover.Dir) {
-	for _, c := range dir.Copies {
-		if c.Kind != discover.Empty || c.Entry.IsLink() || c.Release == "" {
-			continue
-		}
-		isItsFile := func(lib library) bool { return c.Name() == fileName(lib.Library) }
-		if lib, paired := p.counterpart(c); paired && c.Name() == lib.SONAME {
-			p.cover(c, c.Node)
-			continue
-		}
-		if !dir.System || !p.Supplying {
-			continue
-		}
-		supplied := p.hostLibraries()
-		if i := slices.IndexFunc(supplied, isItsFile); i >= 0 {
-			p.addFile(File{Name: c.Name(), Root: supplied[i].root, Source: supplied[i].File})
-			p.mountOn(c.Node, c.Name())
-		}
+// mountAt shows a directory of the tmpfs at a directory of cudafit's own.
+func (p *planner) mountAt(dir, name string) {
+	if !p.covered[dir] {
+		p.covered[dir] = true
+		p.Mounts = append(p.Mounts, Mount{Name: name, Dir: dir})
 	}
 }

@@ -1,41 +1,47 @@
 package plan
 
 import (
-	"fmt"
 	"path"
 	"slices"
 	"strings"
 
-	"cudafit/internal/config"
 	"cudafit/internal/discover"
 	"cudafit/internal/driver"
+	"cudafit/internal/loader"
 )
 
-// counterpart is the library that should answer in c's place. None means that c should not load.
-func (p *planner) counterpart(c discover.Copy) (library, bool) {
-	i := slices.IndexFunc(p.libraries, func(lib library) bool { return lib.Stem == c.Stem })
+// counterpart is the library that should answer for a stem. None means that no copy of it should load.
+func (p *planner) counterpart(stem string) (library, bool) {
+	i := slices.IndexFunc(p.libraries, func(lib library) bool { return lib.Stem == stem })
 	if i < 0 {
 		return library{}, false
 	}
 	return p.libraries[i], true
 }
 
+func stemOf(name string) string {
+	stem, _ := driver.SplitName(name)
+	return stem
+}
+
 // loses reports whether loading c could put another release, or rubbish, into a process.
 func (p *planner) loses(c discover.Copy) bool {
 	member, isMember := driver.MemberOf(c.Stem)
-	lib, paired := p.counterpart(c)
+	lib, paired := p.counterpart(c.Stem)
 	mounted := !p.Owned[c.Mount]
 	switch {
 	case c.MayBeProxy() || c.Kind == discover.Foreign:
 		return false
 	case (isMember && member.ABI == "") || (paired && namedByRelease(lib.SONAME)):
 		return false
-	case p.Platform == driver.WSL && mounted && strings.HasPrefix(c.Path, "/usr/lib/wsl/"):
+	case p.isWindowsDriver(c):
 		return false // WSL2's libcuda loads the rest from Windows's driver store
-	case member.AnyRelease && c.Kind == discover.Driver && (!paired || p.costsACopy(c)):
+	case member.AnyRelease && c.Kind == discover.Driver:
 		return false
 	case paired:
 		return !c.Same(lib.File) && !p.isCopyOf(c, lib)
+	case p.isHosts(c) && !member.Core(c.Release):
+		return false // cuda-gdb works with the host's debugger
 	case !isMember:
 		return false // the host has nothing better
 	case c.Kind != discover.Driver:
@@ -46,11 +52,8 @@ func (p *planner) loses(c discover.Copy) bool {
 	return c.Release != p.Winner.Release || c.Release == ""
 }
 
-// costsACopy reports whether c is a large file of the image's. To set one aside, an overlay copies it
-// into the container's layer, which takes longer than all the rest of a start.
-func (p *planner) costsACopy(c discover.Copy) bool {
-	const large = 1 << 20
-	return c.Entry.IsRegular() && p.Owned[c.Mount] && c.Size > large
+func (p *planner) isWindowsDriver(c discover.Copy) bool {
+	return p.Platform == driver.WSL && !p.Owned[c.Mount] && strings.HasPrefix(c.Path, "/usr/lib/wsl/")
 }
 
 // isCopyOf reports whether c is a usable copy of lib, as in an image whose compat is of the host's release.
@@ -64,80 +67,75 @@ func (p *planner) isCopyOf(c discover.Copy, lib library) bool {
 // release is left to hold that release, since scripts and nested engines go by the name.
 func (p *planner) isAskedFor(name string, c discover.Copy) bool {
 	member, _ := driver.MemberOf(c.Stem)
-	lib, _ := p.counterpart(c)
+	lib, _ := p.counterpart(c.Stem)
 	return name == c.Stem || name == lib.SONAME || (member.ABI != "" && name == member.SONAME(""))
 }
 
-// beatLosers sees to it that no name by which a program could ask gives a loser, and reports whether
-// any did. The method ldconfig touches no loser, and counts on coming first.
-func (p *planner) beatLosers() (inReach bool, err error) {
-	if p.Method == config.Ldconfig {
-		if c, ok := p.loserAhead(); ok {
-			return true, fmt.Errorf(`method "ldconfig" cannot beat %s, which LD_LIBRARY_PATH or LD_PRELOAD puts first; `+
-				`use method "auto"`, c.Entry.Path)
-		}
-		return slices.ContainsFunc(p.copies, p.loses), nil
-	}
+// losingDir is a directory from which the loader could take a loser, now or after an ldconfig.
+type losingDir struct {
+	*discover.Dir
+	losers  []discover.Copy // with those of the subdirectories that glibc tries
+	fronted bool
+}
+
+func (p *planner) findLosers() {
 	for _, dir := range p.Inventory.Dirs {
-		if dir.Path != p.Tmpfs { // which will be hidden
-			p.beatLosersIn(dir)
-			p.fillPlaceholders(dir)
-		}
-	}
-	p.serveEarlierDetours()
-	for _, c := range p.namedOutright() {
-		if p.loses(c) && !p.handled[c.Entry.Path] {
-			p.cover(c, c.Entry.Node)
-		}
-	}
-	return len(p.Mounts) > 0, nil // a detour takes a mount too
-}
-
-// namedOutright lists the files that LD_PRELOAD and the cache lead to, which can have any name.
-func (p *planner) namedOutright() []discover.Copy {
-	named := slices.Clone(p.Inventory.Preloaded)
-	for _, cached := range p.Inventory.Cached {
-		if cached.Copy.File != nil && p.isAskedFor(cached.Name, cached.Copy) {
-			named = append(named, cached.Copy)
-		}
-	}
-	return named
-}
-
-func (p *planner) beatLosersIn(dir *discover.Dir) {
-	useLinks := p.Tmpfs == DriverDir && p.writable(dir.Node) && p.Method != config.Mount
-	// NVIDIA's hook will replace the links of this directory, so none of them may be a mount point.
-	relinkedLater := dir.System && p.LinksMadeLater
-	mayDetour := useLinks || (relinkedLater && p.writable(dir.Node))
-	for _, c := range dir.Copies {
-		if !p.loses(c) {
+		if dir.IsSubdir && !dir.OnPath {
 			continue
 		}
-		asked := p.isAskedFor(c.Name(), c)
-		replaceable := c.Entry.Mount == dir.Mount && (c.Entry.IsLink() || c.Entry.IsRegular())
-		switch {
-		case detourOf(c) != "", asked && p.leadsToAskedName(dir, c):
-			p.handled[c.Entry.Path] = true
-		case relinkedLater && !useLinks && !p.isAskedFor(c.Target().Name(), c):
-			p.handled[c.Entry.Path] = true
-			p.cover(c, c.Target()) // the file that their link will lead to
-		case asked && replaceable && mayDetour:
-			p.leadThroughDetour(dir, c)
-		case asked:
-			p.cover(c, c.Entry.Node)
+		losing := losingDir{Dir: dir}
+		for _, part := range slices.Concat([]*discover.Dir{dir}, dir.HWCaps, dir.Legacy) {
+			for _, c := range part.Copies {
+				highest, versioned := part.Highest(c.Stem) // ldconfig links to no other
+				linkable := (c.Kind == discover.Driver || c.Kind == discover.Stub) && (!versioned || p.loses(highest))
+				if p.loses(c) && (linkable || p.isAskedFor(c.Name(), c)) {
+					losing.losers = append(losing.losers, c)
+				}
+			}
 		}
-	}
-	if useLinks {
-		p.pinAgainstLdconfig(dir)
-		p.removeStalePins(dir)
+		if losing.losers != nil {
+			p.losing = append(p.losing, losing)
+		}
 	}
 }
 
-// leadsToAskedName reports whether c is a link such as libcuda.so -> libcuda.so.1, which follows
-// wherever that name is led.
-func (p *planner) leadsToAskedName(dir *discover.Dir, c discover.Copy) bool {
-	next, ok := dir.Copy(c.Entry.Link)
-	return ok && next.Stem == c.Stem && p.isAskedFor(next.Name(), next)
+// isHosts reports whether c leads to a file of the host's driver.
+func (p *planner) isHosts(c discover.Copy) bool {
+	if p.HostSet == nil {
+		return false
+	}
+	lib, has := p.HostSet.Library(c.Stem)
+	return (has && c.Same(lib.File)) || (!p.Owned[c.Mount] && c.Release != "" && c.Release == p.HostSet.Release)
+}
+
+// among reports whether one of the paths leads to dir.
+func (p *planner) among(unsafePaths []string, dir *discover.Dir) bool {
+	return slices.ContainsFunc(unsafePaths, func(unsafePath string) bool { return p.Inventory.Dir(unsafePath) == dir })
+}
+
+// ownPath lists the directories that a loader tries without asking the cache, and before it.
+func (p *planner) ownPath() []string {
+	search := p.Inventory.Search
+	if search.Nix {
+		return append(slices.Clone(search.LibraryPath), loader.NixDir)
+	}
+	return search.LibraryPath
+}
+
+// mayBeCached reports whether ldconfig could put a directory's losers into the cache. NVIDIA's hooks have it do
+// so for a compat that is newer than the host, as does cudafit for another container on the same rootfs.
+func (p *planner) mayBeCached(dir losingDir) bool {
+	newer := func(c discover.Copy) bool { return c.Release.Compare(p.Winner.Release) > 0 }
+	return dir.System || p.among(p.Inventory.Search.Conf.Dirs, dir.Dir) || slices.ContainsFunc(dir.losers, newer)
+}
+
+// proxied reports whether the loader could take somebody's proxy for a library. Nothing is put ahead of that.
+func (p *planner) proxied(stem string) bool {
+	return slices.ContainsFunc(p.Inventory.Dirs, func(dir *discover.Dir) bool {
+		return dir.OnPath && slices.ContainsFunc(dir.Copies, func(c discover.Copy) bool {
+			return c.Stem == stem && c.MayBeProxy() && p.isAskedFor(c.Name(), c)
+		})
+	})
 }
 
 // loserAhead finds a loser that the loader would take before anything that is registered.

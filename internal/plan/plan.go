@@ -1,16 +1,19 @@
 // Package plan works out the smallest change that makes one set the only one that a container can
 // load. It does no I/O: a plan is data, which can be printed and need not be applied.
 //
-// A mount point cannot be removed, renamed or replaced, so every mount on a path of the image can
-// break an entrypoint or a package manager. The plan therefore climbs only as far as it must:
+// A plan only adds. It changes what the loader's search finds, and not what a path of the image names. What it
+// writes is the same for every winner, and has no effect without this start's mounts:
 //
-//  1. Nothing, where the loader already takes the winner and no loser is in reach.
-//  2. Links: a loser's SONAME is led through a detour (detour.go), and missing names are added to
-//     the system's library directory (register.go) or, failing that, the loader's cache (cache.go).
-//  3. A mount on the image's path, where no link can be written or none would hold (cover.go).
+//   - Names that the loader lacks are linked in the system's library directory (system.go).
+//   - The winner comes first in the loader's cache, and in the next one that ldconfig makes (cache.go).
+//   - A directory that holds a loser gets the subdirectories which glibc tries before it (front.go).
+//
+// Only where the loader would take a loser even so is the winner mounted on it (cover.go). A mount point cannot
+// be removed or replaced, which can break an entrypoint or a package manager.
 package plan
 
 import (
+	"fmt"
 	"slices"
 
 	"cudafit/internal/config"
@@ -22,9 +25,10 @@ import (
 
 // cudafit's paths in a container.
 const (
-	// DriverDir is where a tmpfs shows the winner for the length of one start. It lies under /usr, which
-	// sandboxes inside containers let through, while they replace /dev.
-	DriverDir = discover.OwnDir + "/driver"
+	// DriverDir is where a tmpfs shows the winner.
+	DriverDir = discover.DriverDir
+	// spareDir stands in for DriverDir where an engine has mounted the host's files in that.
+	spareDir = discover.OwnDir + "/spare"
 	// InfoDir shows DecisionFile and links to the winner. It also stands in for DriverDir where the
 	// rootfs cannot be written.
 	InfoDir = "/dev/cudafit"
@@ -49,10 +53,17 @@ type Input struct {
 	Supply    host.Supply
 	Supplying bool // no other tool gives the container a driver
 
+	// Foreign says that the winner is a stored or dormant set, which no process would have loaded without cudafit.
+	Foreign bool
+	// FallsShort says that the winner cannot run the image's CUDA runtime.
+	FallsShort bool
+
 	Method config.Method
 	// LinksMadeLater says that NVIDIA's create-symlinks is among the container's hooks. It fails the
 	// start if a link that it must replace is a mount point.
 	LinksMadeLater bool
+	// CacheMadeLater says the same of update-ldcache and the loader's cache.
+	CacheMadeLater bool
 	// NoWrites keeps off the rootfs, whose disk is full or does not answer.
 	NoWrites bool
 }
@@ -69,37 +80,39 @@ type planner struct {
 	Plan
 	libraries []library
 	copies    []discover.Copy // all of the inventory's
-	linked    []string        // the SONAMEs that linkMountedFiles has added
-	inTmpfs   map[string]bool // the names of Files and Links
-	handled   map[string]bool // paths of the entries that have been led elsewhere or covered
-	written   map[string]bool // the paths of Writes
+	losing    []losingDir
+	first     []string          // the result of firstNames
+	provided  map[string]string // the directory in which a name has been linked for glibc, by the name
+	inTmpfs   map[string]bool   // the names of Files and Links
+	covered   map[string]bool   // the paths of the Mounts' targets
+	written   map[string]bool   // the paths of Writes
 }
 
 // Make plans. It fails if the method cannot give one whole set.
 func Make(in Input) (Plan, error) {
 	p := &planner{
-		Input: in, copies: in.Inventory.Copies(),
-		inTmpfs: map[string]bool{}, handled: map[string]bool{}, written: map[string]bool{},
+		Input: in, copies: in.Inventory.Copies(), provided: map[string]string{},
+		inTmpfs: map[string]bool{}, covered: map[string]bool{}, written: map[string]bool{},
 	}
 	p.collectLibraries()
-	p.Tmpfs = p.tmpfsDir()
+	p.findLosers()
+	if c, ahead := p.loserAhead(); ahead && p.Method == config.Ldconfig {
+		return Plan{}, fmt.Errorf(`method "ldconfig" cannot beat %s, which LD_LIBRARY_PATH or LD_PRELOAD puts first; `+
+			`use method "auto"`, c.Entry.Path)
+	}
 	p.linkMountedFiles()
-
-	losersInReach, err := p.beatLosers()
+	p.Tmpfs = p.tmpfsDir()
+	if err := p.linkMissingNames(); err != nil {
+		return Plan{}, err
+	}
+	p.supplyFiles()
+	first, err := p.canComeFirst()
 	if err != nil {
 		return Plan{}, err
 	}
-	switch {
-	case p.mustRegister(losersInReach):
-		if err := p.register(); err != nil {
-			return Plan{}, err
-		}
-	case !losersInReach:
-		p.leaveNoTrace()
-	}
-	p.emptyStaleDropIn()
-	p.supplyFiles()
-	p.keepHiddenMounts()
+	p.frontLosers(first)
+	p.coverLosers(first)
+	p.register(first)
 	p.fillInfoDir()
 	return p.Plan, nil
 }
@@ -116,11 +129,17 @@ func (p *planner) collectLibraries() {
 		member, _ := driver.MemberOf(lib.Stem)
 		add(p.Winner.Root, lib, member.CoreSince > 0 || (p.compatWins() && lib.Stem != driver.Debugger))
 	}
-	if p.Supplying && p.HostSet != nil {
+	if p.HostSet != nil {
 		for _, lib := range p.HostSet.Libraries {
 			if member, _ := driver.MemberOf(lib.Stem); member.AnyRelease { // for a compat that has none
-				add(p.HostSet.Root, lib, true)
+				add(p.HostSet.Root, lib, p.Supplying)
 			}
+		}
+	}
+	for _, c := range p.copies { // WSL2 keeps the compilers apart from libcuda
+		member, isMember := driver.MemberOf(c.Stem)
+		if isMember && p.isWindowsDriver(c) && c.Name() == member.SONAME("") {
+			add(p.Inventory.Root, driver.Library{Stem: c.Stem, SONAME: c.Name(), File: c.Node}, false)
 		}
 	}
 	for _, lib := range p.Supply.Libraries {

@@ -1,12 +1,14 @@
 package plan_test
 
 import (
+	"os"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
 	"cudafit/internal/config"
+	"cudafit/internal/loader"
 	"cudafit/internal/plan"
 	"cudafit/tests/rig"
 	"cudafit/tests/rig/unstarted"
@@ -26,17 +28,18 @@ func planFor(c *container, linksMadeLater bool) (plan.Plan, error) {
 	return plan.Make(in)
 }
 
-var detour = regexp.MustCompile(`/usr/lib/cudafit/[0-9a-f]+\b`)
+var front = regexp.MustCompile(`/usr/lib/cudafit/front/[0-9a-f]+`)
 
-// changes lists what a plan does to the image's own libcuda and loader files, in few words.
+// changes lists what a plan does outside cudafit's own directories, in few words. Of the libraries it has libcuda.
 func changes(c *container, p plan.Plan) []string {
 	var lines []string
 	for line := range strings.Lines(p.String()) {
-		line = detour.ReplaceAllString(strings.ReplaceAll(line, c.LibDir, "SYSTEM"), "DETOUR")
+		line = front.ReplaceAllString(strings.ReplaceAll(line, c.LibDir, "SYSTEM"), "FRONT")
 		line, _, _ = strings.Cut(strings.TrimSuffix(line, "\n"), " (")
 		line, _, _ = strings.Cut(line, " from ")
-		ofInterest := strings.Contains(line, "/libcuda") || strings.Contains(line, " /etc/")
-		if ofInterest && !strings.HasPrefix(line, " ") && !strings.HasPrefix(line, "link DETOUR") {
+		at := strings.Fields(line)[1]
+		own := strings.HasPrefix(at, "FRONT") || strings.Contains(at, "/cudafit")
+		if !own && !strings.Contains(at, "/libnvidia") {
 			lines = append(lines, line)
 		}
 	}
@@ -49,10 +52,11 @@ func newer(c *container) { c.Install(rig.Newest, compat) }
 
 func TestAPlanClimbsOnlyAsFarAsItMust(t *testing.T) {
 	const oldFile, hostFile = "libcuda.so." + rig.Old, "libcuda.so." + rig.Mid
-	ledAway := []string{
-		"link " + compat + "/libcuda.so.1 -> DETOUR/" + oldFile,
-		"link " + compat + "/libcuda.so.575_cudafit -> DETOUR/" + oldFile,
+	const stubs = "/usr/local/cuda/lib64/stubs"
+	fronted := func(dir string, more ...string) []string {
+		return append([]string{"link " + dir + "/glibc-hwcaps -> FRONT", "link " + dir + "/tls -> FRONT/.tls"}, more...)
 	}
+	first := []string{"write " + loader.DropIn, "write /etc/ld.so.cache"}
 	for name, test := range map[string]struct {
 		build          func(*container)
 		linksMadeLater bool
@@ -65,42 +69,34 @@ func TestAPlanClimbsOnlyAsFarAsItMust(t *testing.T) {
 		},
 		"the host's files have no links": {
 			build: func(c *container) { c.Unlinked = true }, tmpfs: plan.InfoDir,
-			want: []string{"link SYSTEM/libcuda.so.1 -> " + hostFile},
+			want: []string{"link SYSTEM/libcuda.so.1 -> " + hostFile, "write /etc/ld.so.cache"},
 		},
-		"an older compat": {build: older, tmpfs: plan.DriverDir, want: ledAway},
-		"a newer compat": {build: newer, tmpfs: plan.DriverDir, want: []string{
-			"link SYSTEM/libcuda.so.1 -> DETOUR/" + hostFile,
-			"link SYSTEM/libcuda_cudafit.so." + rig.Mid + " -> DETOUR/" + hostFile,
-			"link SYSTEM/libcuda.so -> libcuda.so.1",
-		}},
-		"a stub that is a regular file": {
-			build: func(c *container) {
-				c.Put(c.Libcuda(rig.Libcuda{Status: 34}), "/usr/local/cuda/lib64/stubs/libcuda.so")
-			},
-			tmpfs: plan.DriverDir,
-			want: []string{"link /usr/local/cuda/lib64/stubs/libcuda.so -> DETOUR/libcuda.so, " +
-				"keeping the file as /usr/lib/cudafit/shipped/usr/local/cuda/lib64/stubs/libcuda.so"},
+		"an older compat": {build: older, tmpfs: plan.DriverDir, want: fronted(compat)},
+		"a newer compat":  {build: newer, tmpfs: plan.DriverDir, want: first},
+		"a stub": {
+			build: func(c *container) { c.Put(c.Libcuda(rig.Libcuda{Status: 34}), stubs+"/libcuda.so") },
+			tmpfs: plan.DriverDir, want: fronted(stubs),
 		},
-		"an empty file where NVIDIA's hook will link": {
+		"an image that has a directory tls": {
 			build: func(c *container) {
-				c.Unlinked = true
-				c.Write(c.LibDir+"/libcuda.so.1", "")
+				older(c)
+				c.Write(compat+"/tls/README", "")
+				c.Env["LD_LIBRARY_PATH"] = compat
 			},
-			linksMadeLater: true, tmpfs: plan.DriverDir,
-			want: []string{"link SYSTEM/libcuda.so.1 -> DETOUR/libcuda.so.1, " +
-				"keeping the file as /usr/lib/cudafit/shippedSYSTEM/libcuda.so.1"},
+			tmpfs: plan.DriverDir, want: []string{"mount " + compat + "/libcuda.so.1"},
 		},
 		"a preloaded file": {
 			build: func(c *container) {
 				older(c)
 				c.Env["LD_PRELOAD"] = compat + "/" + oldFile
 			},
-			tmpfs: plan.DriverDir, want: append(ledAway, "mount "+compat+"/"+oldFile),
+			tmpfs: plan.DriverDir, want: fronted(compat, "mount "+compat+"/"+oldFile),
 		},
 		"a volume": {
 			build: func(c *container) {
 				older(c)
 				c.Volumes = []string{compat}
+				c.Env["LD_LIBRARY_PATH"] = compat
 			},
 			tmpfs: plan.DriverDir, want: []string{"mount " + compat + "/libcuda.so.1"},
 		},
@@ -117,14 +113,14 @@ func TestAPlanClimbsOnlyAsFarAsItMust(t *testing.T) {
 				c.Settings.Method = config.Mount
 			},
 			linksMadeLater: true, tmpfs: plan.InfoDir,
-			want: []string{"link SYSTEM/libcuda.so -> libcuda.so.1", "mount SYSTEM/" + hostFile},
+			want: []string{"mount SYSTEM/" + hostFile},
 		},
 		"the method ldconfig": {
 			build: func(c *container) {
 				newer(c)
 				c.Settings.Method = config.Ldconfig
 			},
-			tmpfs: plan.DriverDir, want: []string{"write " + plan.DropIn, "write /etc/ld.so.cache"},
+			tmpfs: plan.DriverDir, want: first,
 		},
 		"supplying": {
 			build: func(c *container) {
@@ -178,12 +174,18 @@ func TestASecondStartWritesNothingNew(t *testing.T) {
 		first, err := planFor(c, false)
 		c.Must(err)
 		for _, w := range first.Writes {
-			c.Link(w.Link, w.Path)
+			switch {
+			case w.Dir:
+				c.Must(os.MkdirAll(c.Path(w.Path), 0o755))
+			case w.Data != nil:
+				c.Write(w.Path, string(w.Data))
+			default:
+				c.Link(w.Link, w.Path)
+			}
 		}
 		second, err := planFor(c, false)
 		c.Must(err)
-		isNew := func(w plan.Write) bool { return !strings.Contains(first.String(), w.String()+"\n") }
-		if slices.ContainsFunc(second.Writes, isNew) || !slices.Equal(first.Mounts, second.Mounts) {
+		if slices.ContainsFunc(second.Writes, func(w plan.Write) bool { return !w.Dir }) || !slices.Equal(first.Mounts, second.Mounts) {
 			t.Errorf("%s: after\n%sit plans\n%s", name, first, second)
 		}
 	}

@@ -14,14 +14,14 @@ import (
 const (
 	// filesDir, in the tmpfs, holds the supplied tools and data files under their usual paths.
 	filesDir = "files"
-	// maxToolDirs bounds the part of a container's PATH that is searched for tools of its own.
-	maxToolDirs = 64
-	varRun      = "/var/run"
+	varRun   = "/var/run"
 )
 
 // Paths lists the paths in a container that Make must know about, beyond the inventory.
 func Paths(inventory *discover.Inventory, supply host.Supply) []string {
-	paths := []string{InfoDir, DriverDir, loader.CachePath}
+	paths := []string{InfoDir, DriverDir, spareDir, loader.CachePath, loader.ConfPath, loader.DropIn}
+	waysBack, _ := inventory.Root.Glob(FirstDir + "/lib*") // the root's Err keeps an I/O error
+	paths = append(paths, waysBack[:min(len(waysBack), discover.MaxCopies)]...)
 	if inventory.Search.Musl != nil {
 		paths = append(paths, loader.MuslPath())
 	}
@@ -35,7 +35,7 @@ func Paths(inventory *discover.Inventory, supply host.Supply) []string {
 		paths = append(paths, file.Path)
 		switch {
 		case path.Dir(file.Path) == host.ToolDir:
-			paths = slices.Concat(paths, shadowsOf(file, inventory.Process), loadersFor(file))
+			paths = append(paths, loadersFor(file)...)
 		case file.File.IsSocket():
 			paths = append(paths, "/var"+file.Path)
 		}
@@ -53,19 +53,6 @@ func Paths(inventory *discover.Inventory, supply host.Supply) []string {
 	}
 	slices.Sort(paths)
 	return slices.Compact(paths)
-}
-
-// shadowsOf lists where a shell would find a tool before it comes to the usual directory.
-func shadowsOf(tool host.SuppliedFile, process loader.Process) []string {
-	var paths []string
-	dirs := strings.SplitN(process.Getenv("PATH"), ":", maxToolDirs+1)
-	for _, dir := range dirs[:min(len(dirs), maxToolDirs)] {
-		if dir == host.ToolDir {
-			break
-		}
-		paths = append(paths, path.Join(process.Abs(dir), path.Base(tool.Path)))
-	}
-	return paths
 }
 
 // loadersFor lists the loader that a tool asks for, and then where an image has its own.
@@ -89,7 +76,7 @@ func (p *planner) nodeOf(unsafePath string, dir *discover.Dir) rootfs.Node {
 }
 
 // supplyFiles shows the driver's tools and data files in the tmpfs, and leads their usual paths there:
-// by a link where the image has nothing, and by a mount where it has a file of its own.
+// by a link where the image has nothing, and by a mount, as NVIDIA's toolkit does, where it has a file of its own.
 func (p *planner) supplyFiles() {
 	// One link serves all firmware, so that no release's name stays in the rootfs.
 	linkFirmware := !p.Sites[host.FirmwareDir].Resolves
@@ -109,7 +96,6 @@ func (p *planner) supplyFiles() {
 		}
 		switch {
 		case path.Dir(file.Path) == host.ToolDir:
-			p.coverShadows(file, name)
 			p.lendLoader(file)
 		case file.File.IsSocket() && !p.Sites[varRun].Entry.IsLink(): // the libraries connect to /var/run
 			p.lead("/var"+file.Path, name)
@@ -147,49 +133,37 @@ func (p *planner) writeVendorFile(file host.SuppliedFile) bool {
 		// One that only has room for the SONAME names no directory, and so is as good as the host's.
 		return site.File.Size <= int64(len(file.Data))+1
 	}
-	if !p.canReplace(file.Path) {
+	if site.Resolves && p.canReplace(file.Path) { // an empty file, which the OpenCL loader passes over
+		p.write(Write{Path: path.Dir(file.Path) + "/cudafit.icd", Link: path.Join(p.Tmpfs, filesDir, file.Path), Optional: true})
+		return true
+	}
+	if site.Exists() || !p.canReplace(file.Path) {
 		return false
 	}
 	p.write(Write{Path: file.Path, Data: file.Data, Optional: true})
 	return true
 }
 
-// linkIfFree makes a link where there is nothing, or only a link that leads nowhere.
+// linkIfFree makes a link where there is nothing, or only one of cudafit's.
 func (p *planner) linkIfFree(at, target string) {
 	site := p.Sites[at]
 	switch {
-	case site.Resolves || site.Entry.Link == target:
+	case site.Entry.Link == target || (site.Exists() && !isOwn(site.Entry.Link)):
 	case p.writable(site.Dir):
-		p.write(Write{Path: at, Link: target, Optional: true})
+		p.write(Write{Path: at, Link: target, Was: site.Entry.Link, Optional: true})
 	default:
 		p.Warnings = append(p.Warnings, "left out: "+at+" cannot be written")
 	}
 }
 
-// lead makes a path give the tmpfs's file of the given name.
+// lead makes a path give the tmpfs's file of the given name. A file that is mounted there is the user's choice,
+// and stays.
 func (p *planner) lead(at, name string) {
-	if p.Sites[at].Resolves {
-		p.coverOwn(at, name)
-	} else {
+	switch site := p.Sites[at]; {
+	case !site.Exists() || isOwn(site.Entry.Link):
 		p.linkIfFree(at, path.Join(p.Tmpfs, name))
-	}
-}
-
-// coverOwn covers a file of the image's. One that is mounted there is the user's choice, and stays.
-func (p *planner) coverOwn(at, name string) {
-	site := p.Sites[at]
-	if !site.Entry.IsDir() && p.Owned[site.Entry.Mount] && site.Entry.Mount == site.Dir.Mount {
+	case !site.Entry.IsDir() && p.Owned[site.Entry.Mount] && site.Entry.Mount == site.Dir.Mount:
 		p.mountOn(site.Entry.Node, name)
-	}
-}
-
-// coverShadows covers each copy of a tool that a shell would find first: it belongs to another
-// release, or is the empty file that a committed container keeps. A script is a wrapper, and stays.
-func (p *planner) coverShadows(tool host.SuppliedFile, name string) {
-	for _, at := range shadowsOf(tool, p.Inventory.Process) {
-		if site := p.Sites[at]; site.File.IsRegular() && !site.Script {
-			p.coverOwn(at, name)
-		}
 	}
 }
 

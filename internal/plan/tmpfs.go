@@ -3,24 +3,48 @@ package plan
 import (
 	"path"
 	"slices"
+	"strings"
 
 	"cudafit/internal/config"
+	"cudafit/internal/discover"
 	"cudafit/internal/driver"
 )
 
 // infoSubdir is the part of the tmpfs that is shown at InfoDir, if the tmpfs itself lies elsewhere.
 const infoSubdir = ".info"
 
-// tmpfsDir is where the tmpfs goes if the container needs a change.
+// tmpfsDirs are where the tmpfs can be.
+var tmpfsDirs = []string{DriverDir, spareDir, InfoDir, RootInfoDir}
+
+// isOwn reports whether a path leads to something that only cudafit's mounts provide.
+func isOwn(p string) bool {
+	within := func(dir string) bool { return strings.HasPrefix(p, dir+"/") }
+	return within(FirstDir) || slices.ContainsFunc(tmpfsDirs, within)
+}
+
+// tmpfsDir is where the tmpfs goes.
 func (p *planner) tmpfsDir() string {
-	site := p.Sites[DriverDir]
+	dir := DriverDir
+	if slices.ContainsFunc(p.copies, func(c discover.Copy) bool { return path.Dir(c.Path) == DriverDir }) {
+		dir = spareDir
+	}
+	site := p.Sites[dir]
 	usable := p.writable(site.Dir) && (!site.Exists() || site.Entry.IsDir())
 	mayWrite := p.Method != config.Mount || p.Supplying
-	if usable && mayWrite {
-		return DriverDir
+	// A container that needs no change does not even get a mount point in its rootfs.
+	needed := p.Supplying || p.losing != nil || p.lacksNeeded() || p.compatWins() || p.cacheMisleads() ||
+		slices.ContainsFunc(p.Inventory.Preloaded, p.loses)
+	switch {
+	case needed && usable && mayWrite:
+		return dir
+	case needed || p.infoDir() == InfoDir:
+		return p.infoDir()
 	}
-	return p.infoDir()
+	return ""
 }
+
+// inOwnDir reports whether the tmpfs lies in the rootfs, where links can rely on it.
+func (p *planner) inOwnDir() bool { return path.Dir(p.Tmpfs) == discover.OwnDir }
 
 func (p *planner) infoDir() string {
 	dev := p.Sites[InfoDir].Dir
@@ -28,14 +52,6 @@ func (p *planner) infoDir() string {
 		return InfoDir
 	}
 	return RootInfoDir
-}
-
-// leaveNoTrace is for a container that needs no change: not even a mount point is made in its rootfs.
-func (p *planner) leaveNoTrace() {
-	p.Tmpfs = ""
-	if p.infoDir() == InfoDir {
-		p.Tmpfs = InfoDir
-	}
 }
 
 // fillInfoDir gives the container one place at which to see the decision and the winner.
@@ -63,27 +79,12 @@ func (p *planner) fillInfoDir() {
 		if len(p.Supply.Files) > 0 {
 			p.addLink(path.Join(infoSubdir, filesDir), path.Join(p.Tmpfs, filesDir))
 		}
-		p.Mounts = append(p.Mounts, Mount{Name: infoSubdir, Dir: p.infoDir()})
+		p.mountAt(p.infoDir(), infoSubdir)
 	}
 	p.Actions = slices.Insert(p.Actions, 0, "exposed the winner at "+p.Tmpfs)
 }
 
-// keepHiddenMounts shows again those files of the host's that the tmpfs would hide. An image that was
-// committed under cudafit/gpu has links into DriverDir, and a runtime follows them when it mounts.
-func (p *planner) keepHiddenMounts() {
-	for _, c := range p.copies {
-		if path.Dir(c.Path) != p.Tmpfs {
-			continue
-		}
-		for _, lib := range p.hostLibraries() {
-			if c.Same(lib.File) {
-				p.addFile(File{Name: fileName(lib.Library), Root: lib.root, Source: lib.File})
-			}
-		}
-	}
-}
-
-// hostLibraries lists those of the host's libraries that the plan knows, whatever wins.
+// hostLibraries lists the host's set and what is supplied with it, whatever wins.
 func (p *planner) hostLibraries() []library {
 	var all []library
 	if p.HostSet != nil {
@@ -91,13 +92,22 @@ func (p *planner) hostLibraries() []library {
 			all = append(all, library{Library: lib, root: p.HostSet.Root})
 		}
 	}
-	for _, lib := range p.Companions.Libraries {
-		all = append(all, library{Library: lib, root: p.Companions.Root})
-	}
 	for _, lib := range p.Supply.Libraries {
 		all = append(all, library{Library: lib, root: p.Supply.Root})
 	}
 	return all
+}
+
+// showHosts puts a library of the host's into the tmpfs under its file's name, and returns that. Beside a foreign
+// winner the name gives the winner's library, for the reason that coverHostFiles has.
+func (p *planner) showHosts(lib library) string {
+	file := File{Name: fileName(lib.Library), Root: lib.root, Source: lib.File}
+	if winners, paired := p.counterpart(lib.Stem); p.Foreign && paired && !namedByRelease(lib.SONAME) {
+		file.Root = winners.root
+		file.Source = winners.File
+	}
+	p.addFile(file)
+	return file.Name
 }
 
 // namedByRelease reports whether a SONAME carries the release, so that nothing can be mixed up.
@@ -132,8 +142,7 @@ func (p *planner) mountedAt(lib library) (string, bool) {
 	}
 	at, ok := p.Inventory.Mounted(lib.File)
 	inVolume := lib.root == p.Inventory.Root && p.compatWins() // the container could remove it
-	hidden := path.Dir(at) == DriverDir
-	return at, ok && !inVolume && !hidden
+	return at, ok && !inVolume
 }
 
 // show puts a library into the tmpfs under all its names, and returns the path of its file there.
@@ -180,5 +189,12 @@ func (p *planner) write(w Write) {
 	if !p.written[w.Path] {
 		p.written[w.Path] = true
 		p.Writes = append(p.Writes, w)
+	}
+}
+
+// act describes a change for the log.
+func (p *planner) act(text string) {
+	if !slices.Contains(p.Actions, text) {
+		p.Actions = append(p.Actions, text)
 	}
 }

@@ -13,7 +13,7 @@ import (
 // ErrNotOwned is the error for a write that would land in a volume.
 var ErrNotOwned = errors.New("lies in a volume")
 
-// Editor changes a container's tree and remembers how to take each change back. It must be used
+// Editor adds to a container's tree, and can take its mounts back. It must be used
 // on a thread that is in the container's mount namespace.
 type Editor struct {
 	root  *Root
@@ -24,8 +24,6 @@ type Editor struct {
 	pinned []pinnedDir     // those that were last written to, newest last
 	held   []int           // descriptors that the undo steps need
 	undo   []func() error
-	// restored holds the paths of the entries that undoing has put back, which are new files by then.
-	restored map[string]bool
 
 	diskAnswered bool
 
@@ -53,7 +51,7 @@ func (r *Root) Edit(label string) (*Editor, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the mount table: %w", err)
 	}
-	return &Editor{root: r, table: table, label: label, dirs: map[string]Node{}, restored: map[string]bool{}}, nil
+	return &Editor{root: r, table: table, label: label, dirs: map[string]Node{}}, nil
 }
 
 // Owns reports whether n belongs to this container alone: it lies on the rootfs's own mount, or on
@@ -74,7 +72,8 @@ func (e *Editor) Owned() map[uint64]bool {
 // MadeSlaves lists the shared mounts that were made slaves. That cannot be taken back.
 func (e *Editor) MadeSlaves() []string { return e.slaves }
 
-// Undo takes back every change, newest first, as far as it can. The Editor can then be used again.
+// Undo takes back every mount, newest first, as far as it can. What was written stays: without the mounts it
+// has no effect, and another container on the same rootfs may have come to rely on it. The Editor can then be used again.
 func (e *Editor) Undo() error {
 	var errs []error
 	for _, undo := range slices.Backward(e.undo) {
@@ -85,7 +84,6 @@ func (e *Editor) Undo() error {
 }
 
 // LeftMounted returns the reason if undoing left a mount behind, which may leave a mix of two sets.
-// A file that stays behind is harmless: it leads back to the image's own, or to mounts that are gone.
 func (e *Editor) LeftMounted() error { return e.leftMounted }
 
 // Close keeps the changes that were not undone.
@@ -102,13 +100,6 @@ func (e *Editor) Close() {
 
 // hold pins n until Close.
 func (e *Editor) hold(n Node) (int, error) {
-	if e.restored[n.Path] {
-		now, err := e.root.Lstat(e.root.top, n.Path)
-		if err != nil {
-			return -1, err
-		}
-		n.ID = now.ID // it must still be of the same kind, and on the same mount
-	}
 	fd, err := e.root.pin(n)
 	if err == nil {
 		e.held = append(e.held, fd)

@@ -2,7 +2,6 @@ package rootfs_test
 
 import (
 	"errors"
-	"io/fs"
 	"os"
 	"testing"
 
@@ -26,22 +25,15 @@ type change func(root *rootfs.Root, e *rootfs.Editor) error
 
 func writeFile(_ *rootfs.Root, e *rootfs.Editor) error  { return e.WriteFile("/d/x", []byte("new")) }
 func symlink(_ *rootfs.Root, e *rootfs.Editor) error    { return e.Symlink("/new", "/d/x") }
-func removeLink(_ *rootfs.Root, e *rootfs.Editor) error { return e.RemoveLink("/d/x") }
+func relink(_ *rootfs.Root, e *rootfs.Editor) error     { return e.Relink("old", "/new", "/d/x") }
+func removeLink(_ *rootfs.Root, e *rootfs.Editor) error { return e.Relink("old", "", "/d/x") }
 
 func mountPoint(_ *rootfs.Root, e *rootfs.Editor) error {
 	_, err := e.MountPoint("/d/x")
 	return err
 }
 
-func setAside(root *rootfs.Root, e *rootfs.Editor) error {
-	file, err := root.Stat("/d/x")
-	if err != nil {
-		return err
-	}
-	return e.SetAside(file, "/kept/x", "/new")
-}
-
-func TestEachChangeAndItsUndoing(t *testing.T) {
+func TestEachChange(t *testing.T) {
 	type tree = []string
 	for name, c := range map[string]struct {
 		before tree
@@ -57,21 +49,21 @@ func TestEachChangeAndItsUndoing(t *testing.T) {
 		"write below a link":        {tree{"d -> ../../e", "e/"}, writeFile, tree{"d -> ../../e", "e/x = new"}, nil},
 		"write below a dead link":   {tree{"d -> /none"}, writeFile, nil, unix.ENOTDIR},
 		"write below a file":        {tree{"d = text"}, writeFile, nil, unix.ENOTDIR},
-		"write over a directory":    {tree{"d/x/"}, writeFile, nil, rootfs.ErrNotRegular},
+		"write over a directory":    {tree{"d/x/"}, writeFile, nil, unix.EISDIR},
 
 		"make a link":           {tree{}, symlink, tree{"d/x -> /new"}, nil},
-		"link over a link":      {tree{"d/x -> old"}, symlink, tree{"d/x -> /new"}, nil},
-		"link as it is":         {tree{"d/x -> /new"}, symlink, nil, nil},
-		"link over a file":      {tree{"d/x = old"}, symlink, nil, fs.ErrExist},
-		"link over a directory": {tree{"d/x/"}, symlink, nil, fs.ErrExist},
+		"link over a link":      {tree{"d/x -> old"}, symlink, nil, nil},
+		"link over a file":      {tree{"d/x = old"}, symlink, nil, nil},
+		"link over a directory": {tree{"d/x/"}, symlink, nil, nil},
 
-		"remove a link":       {tree{"d/x -> /y", "y = old"}, removeLink, tree{"d/", "y = old"}, nil},
+		"relink":              {tree{"d/x -> old"}, relink, tree{"d/x -> /new"}, nil},
+		"relink no other":     {tree{"d/x -> other"}, relink, nil, nil},
+		"relink no file":      {tree{"d/x = old"}, relink, nil, nil},
+		"remove a link":       {tree{"d/x -> old", "d/old = text"}, removeLink, tree{"d/old = text"}, nil},
+		"remove no other":     {tree{"d/x -> other"}, removeLink, nil, nil},
 		"remove no file":      {tree{"d/x = old"}, removeLink, nil, nil},
 		"remove no directory": {tree{"d/x/"}, removeLink, nil, nil},
 		"remove what is gone": {tree{"d/"}, removeLink, nil, nil},
-
-		"set aside":              {tree{"d/x = old"}, setAside, tree{"d/x -> /new", "kept/x = old"}, nil},
-		"set aside with no room": {tree{"d/x = old", "kept = text"}, setAside, nil, unix.ENOTDIR},
 
 		"make a mount point":     {tree{}, mountPoint, tree{"d/x/"}, nil},
 		"find a mount point":     {tree{"d/x/y = old"}, mountPoint, nil, nil},
@@ -88,8 +80,6 @@ func TestEachChangeAndItsUndoing(t *testing.T) {
 				c.after = c.before
 			}
 			fixture.Want(t, dir, c.after...)
-			fixture.Must(t, editor.Undo())
-			fixture.Want(t, dir, c.before...)
 		})
 	}
 }
@@ -100,29 +90,6 @@ func TestOtherNamesOfAFileKeepItsContent(t *testing.T) {
 	fixture.Must(t, os.Link(dir+"/d/x", dir+"/other"))
 	fixture.Must(t, writeFile(edit(t, dir)))
 	fixture.Want(t, dir, "d/x = new", "other = old")
-}
-
-func TestUndoBringsBackTheMode(t *testing.T) {
-	for name, change := range map[string]change{"write": writeFile, "set aside": setAside} {
-		dir := fixture.Tree(t, "d/x = old")
-		fixture.Must(t, os.Chmod(dir+"/d/x", 0o500))
-		root, editor := edit(t, dir)
-		fixture.Must(t, errors.Join(change(root, editor), editor.Undo()))
-		if mode := stat(t, root, "/d/x").Mode & 0o777; mode != 0o500 {
-			t.Errorf("%s: the mode is %o", name, mode)
-		}
-	}
-}
-
-func TestOnlyTheFileThatWasExaminedIsSetAside(t *testing.T) {
-	dir := fixture.Tree(t, "d/x = old", "other = precious", "kept/")
-	root, editor := edit(t, dir)
-	file := stat(t, root, "/d/x")
-	fixture.Must(t, fixture.Exchange(dir+"/d/x", dir+"/other"))
-	if err := editor.SetAside(file, "/kept/x", "/new"); !errors.Is(err, rootfs.ErrChanged) {
-		t.Errorf("got the error %v", err)
-	}
-	fixture.Want(t, dir, "d/x = precious", "other = old", "kept/")
 }
 
 func TestOnlyTheDirectoryThatWasExaminedIsChanged(t *testing.T) {
@@ -138,16 +105,6 @@ func TestOnlyTheDirectoryThatWasExaminedIsChanged(t *testing.T) {
 	}
 }
 
-func TestTwoStartsSetOneFileAside(t *testing.T) {
-	dir := fixture.Tree(t, "d/x = old")
-	root, slower := edit(t, dir)
-	file := stat(t, root, "/d/x")
-	fixture.Must(t, setAside(edit(t, dir)))
-	fixture.Must(t, slower.SetAside(file, "/kept/x", "/new"))
-	fixture.Must(t, slower.Undo())
-	fixture.Want(t, dir, "d/x -> /new", "kept/x = old")
-}
-
 func TestVolumeIsNeverChanged(t *testing.T) {
 	for name, c := range map[string]struct {
 		volume string
@@ -156,7 +113,6 @@ func TestVolumeIsNeverChanged(t *testing.T) {
 		"write":         {"x = old", writeFile},
 		"link":          {"x -> old", symlink},
 		"remove":        {"x -> old", removeLink},
-		"set aside":     {"x = old", setAside},
 		"mount point":   {"x/", mountPoint},
 		"new directory": {"y/", mountPoint},
 	} {

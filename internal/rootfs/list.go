@@ -129,6 +129,11 @@ func (r *Root) entries(fd int, dir Node, keep func(name []byte) bool) (names []s
 // Glob expands an absolute shell pattern, in sorted order. As in glob(3), a wildcard does not match
 // a leading dot. Parts without a wildcard are not checked, and only what is Fatal is an error.
 func (r *Root) Glob(pattern string) ([]string, error) {
+	return r.GlobFunc(pattern, func(string) bool { return true })
+}
+
+// GlobFunc is Glob without the names that keep rejects. keep is asked about each name that a wildcard matches.
+func (r *Root) GlobFunc(pattern string, keep func(name string) bool) ([]string, error) {
 	first := strings.IndexAny(pattern, "*?[")
 	if first < 0 {
 		return []string{pattern}, nil
@@ -138,7 +143,7 @@ func (r *Root) Glob(pattern string) ([]string, error) {
 	for part := range strings.SplitSeq(pattern[start:], "/") {
 		var next []string
 		for _, dir := range matches {
-			names, err := r.match(dir+"/", part)
+			names, err := r.match(dir+"/", part, keep)
 			if Fatal(err) {
 				return nil, err
 			}
@@ -154,7 +159,7 @@ func (r *Root) Glob(pattern string) ([]string, error) {
 	return matches, nil
 }
 
-func (r *Root) match(unsafeDir, pattern string) ([]string, error) {
+func (r *Root) match(unsafeDir, pattern string, keep func(string) bool) ([]string, error) {
 	if !strings.ContainsAny(pattern, "*?[") {
 		return []string{pattern}, nil
 	}
@@ -165,7 +170,7 @@ func (r *Root) match(unsafeDir, pattern string) ([]string, error) {
 	pattern = strings.ReplaceAll(pattern, "[!", "[^")
 	names, _, err := r.List(dir, func(name []byte) bool {
 		matched, _ := path.Match(pattern, string(name)) // a bad pattern matches nothing
-		return matched && (name[0] != '.' || pattern[0] == '.')
+		return matched && (name[0] != '.' || pattern[0] == '.') && keep(string(name))
 	})
 	return names, err
 }

@@ -1,22 +1,15 @@
 package rootfs
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"math/rand/v2"
 	"path"
 	"strconv"
 
 	"golang.org/x/sys/unix"
-
-	"cudafit/internal/rootfs/mount"
 )
-
-// maxReplaced bounds a file whose old content is kept for undoing.
-const maxReplaced = 16 << 20
 
 // dir finds a directory to write to. One that has been examined is not looked up again, so that a write
 // which was planned for it cannot land in another that has taken its place.
@@ -50,9 +43,7 @@ func (e *Editor) mkdir(unsafePath string) (Node, error) {
 	}
 	name := path.Base(unsafePath)
 	err = e.within(parent, name, "make directory", func(fd int) error { return unix.Mkdirat(fd, name, 0o755) })
-	if err == nil {
-		e.undo = append(e.undo, func() error { return e.remove(parent, name, unix.AT_REMOVEDIR) })
-	} else if !errors.Is(err, fs.ErrExist) { // an earlier start has made it, or a container that shares the rootfs
+	if err != nil && !errors.Is(err, fs.ErrExist) { // an earlier start has made it, or a container that shares the rootfs
 		return Node{}, err
 	}
 	dir, err := e.entry(parent, name)
@@ -86,17 +77,16 @@ type content struct {
 	mode uint32
 }
 
-// WriteFile replaces the file at unsafePath in one step, or makes it. A link there is replaced and
-// not followed. There is no fsync: the file is written again at the next start if it is lost.
+// WriteFile replaces the file at unsafePath in one step, or makes it. A link there is replaced and not followed.
 func (e *Editor) WriteFile(unsafePath string, data []byte) error {
 	dir, err := e.mkdirAll(path.Dir(unsafePath))
 	if err != nil {
 		return err
 	}
-	return e.replace(dir, path.Base(unsafePath), content{data: data, mode: 0o644})
+	return e.put(dir, path.Base(unsafePath), content{data: data, mode: 0o644})
 }
 
-// Symlink makes unsafePath a link to target, in place of any link there. It replaces nothing else.
+// Symlink makes unsafePath a link to target. Whatever is there already stays, and that is no error.
 func (e *Editor) Symlink(target, unsafePath string) error {
 	dir, err := e.mkdirAll(path.Dir(unsafePath))
 	if err != nil {
@@ -105,145 +95,29 @@ func (e *Editor) Symlink(target, unsafePath string) error {
 	name := path.Base(unsafePath)
 	err = e.within(dir, name, "write", func(fd int) error { return unix.Symlinkat(target, fd, name) })
 	if errors.Is(err, fs.ErrExist) {
-		return e.replace(dir, name, content{link: target})
-	}
-	if err == nil {
-		e.undo = append(e.undo, func() error { return e.remove(dir, name, 0) })
+		return nil
 	}
 	return err
 }
 
-// RemoveLink removes the link at unsafePath, if there is one.
-func (e *Editor) RemoveLink(unsafePath string) error {
+// Relink gives a link the text target, or removes it if that is empty. It does nothing unless the link
+// still has the text old.
+func (e *Editor) Relink(old, target, unsafePath string) error {
 	dir, err := e.dir(path.Dir(unsafePath))
 	if err != nil {
 		return err
 	}
-	old, err := e.root.Entry(dir, path.Base(unsafePath))
-	if Fatal(err) {
-		return err
-	}
-	if err != nil || !old.IsLink() {
-		return nil
-	}
-	if err := e.remove(dir, old.Name(), 0); err != nil {
-		return err
-	}
-	e.undo = append(e.undo, func() error { return e.restore(dir, old.Name(), content{link: old.Link}) })
-	return nil
-}
-
-// SetAside gives a regular file the further name keepAt, and then puts a link to target in its place.
-// The file is never without a name, and its place is never empty.
-func (e *Editor) SetAside(file Node, keepAt, target string) error {
-	dir, err := e.mkdirAll(path.Dir(file.Path))
-	if err != nil {
-		return err
-	}
-	keepDir, err := e.mkdirAll(path.Dir(keepAt))
-	if err != nil {
-		return err
-	}
-	name, keepName := file.Name(), path.Base(keepAt)
-	err = e.link(file, keepDir, keepName)
-	if now, _ := e.root.Entry(dir, name); now.Link == target {
-		return nil // the start of another container on the same rootfs was quicker
-	}
-	if err != nil {
-		return err
-	}
-	if err := e.put(dir, name, content{link: target}); err != nil {
-		return errors.Join(err, e.remove(keepDir, keepName, 0))
-	}
-	e.undo = append(e.undo, func() error {
-		kept, err := e.root.Lstat(keepDir, keepName)
-		if err != nil {
-			return err
-		}
-		e.restored[file.Path] = true // on an overlay it has been copied up
-		if err := e.link(kept, dir, name); err != nil {
-			return err
-		}
-		return e.remove(keepDir, keepName, 0)
-	})
-	return nil
-}
-
-// link makes a hard link to the pinned file, and not to whatever has its name by now. The kernel
-// refuses one between two mounts, so no file of a volume's can get a name in the rootfs.
-func (e *Editor) link(file, dir Node, name string) error {
-	source, err := e.root.pin(file)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(source)
-	return e.renameInto(dir, name, func(fd int, temp string) error {
-		return unix.Linkat(unix.AT_FDCWD, mount.Path(source), fd, temp, unix.AT_SYMLINK_FOLLOW)
-	})
-}
-
-func (e *Editor) replace(dir Node, name string, c content) error {
-	for tries := 1; ; tries++ {
-		undo, same, err := e.prepareUndo(dir, name, c)
-		if errors.Is(err, ErrChanged) && tries < maxTries { // a container that shares the rootfs has just replaced it
-			continue
-		}
-		if err != nil || same {
-			return err
-		}
-		if err := e.put(dir, name, c); err != nil {
-			return err
-		}
-		e.undo = append(e.undo, undo)
-		return nil
-	}
-}
-
-// prepareUndo returns what would bring back the entry that c is about to replace, or says that it is c already.
-func (e *Editor) prepareUndo(dir Node, name string, c content) (undo func() error, same bool, err error) {
-	old, err := e.entry(dir, name)
+	name := path.Base(unsafePath)
+	now, err := e.entry(dir, name)
 	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return func() error { return e.remove(dir, name, 0) }, false, nil
-	case err != nil:
-		return nil, false, err
-	case old.Mount != dir.Mount:
-		return nil, false, &fs.PathError{Op: "write", Path: old.Path, Err: ErrNotOwned}
-	case old.IsLink():
-		return func() error { return e.restore(dir, name, content{link: old.Link}) }, old.Link == c.link, nil
-	case c.link != "":
-		return nil, false, &fs.PathError{Op: "link", Path: old.Path, Err: fs.ErrExist}
-	case !old.IsRegular() || old.Size > maxReplaced:
-		return nil, false, fmt.Errorf("write %s: it is %w of a sane size", old.Path, ErrNotRegular)
+	case Fatal(err):
+		return err
+	case now.Link != old:
+		return nil
+	case target != "":
+		return e.put(dir, name, content{link: target})
 	}
-
-	// The old file is held open, and read only if it is needed.
-	fd, err := e.root.reopen(old.Node)
-	if err != nil {
-		return nil, false, err
-	}
-	e.held = append(e.held, fd)
-	read := func() ([]byte, error) {
-		data := make([]byte, old.Size)
-		size, err := unix.Pread(fd, data, 0)
-		if err == nil && size < len(data) {
-			err = io.ErrUnexpectedEOF
-		}
-		return data, err
-	}
-	if old.Size == int64(len(c.data)) {
-		data, err := read()
-		if err != nil || bytes.Equal(data, c.data) {
-			return nil, true, err
-		}
-	}
-	return func() error {
-		data, err := read()
-		if err != nil {
-			return err
-		}
-		return e.restore(dir, name, content{data: data, mode: old.Mode & 0o777})
-	}, false, nil
+	return e.within(dir, name, "remove", func(fd int) error { return unix.Unlinkat(fd, name, 0) })
 }
 
 // entry is Root.Entry in a directory that is likely to be pinned already.
@@ -258,21 +132,12 @@ func (e *Editor) entry(dir Node, name string) (Entry, error) {
 	return e.root.Entry(dir, name)
 }
 
-func (e *Editor) restore(dir Node, name string, c content) error {
-	e.restored[path.Join(dir.Path, name)] = true
-	return e.put(dir, name, c)
-}
-
-func (e *Editor) put(dir Node, name string, c content) error {
-	return e.renameInto(dir, name, func(fd int, temp string) error { return create(fd, temp, c) })
-}
-
-// renameInto has an entry made under a new name and renames it, so that a reader or a crash never
+// put makes an entry under a new name and renames it, so that a reader or a crash never
 // meets half a file.
-func (e *Editor) renameInto(dir Node, name string, makeEntry func(dir int, temp string) error) error {
+func (e *Editor) put(dir Node, name string, c content) error {
 	return e.within(dir, name, "write", func(fd int) error {
 		temp := ".cudafit-" + strconv.FormatUint(rand.Uint64(), 36)
-		err := makeEntry(fd, temp)
+		err := create(fd, temp, c)
 		if err == nil {
 			err = unix.Renameat(fd, temp, fd, name)
 		}
@@ -281,10 +146,6 @@ func (e *Editor) renameInto(dir Node, name string, makeEntry func(dir int, temp 
 		}
 		return err
 	})
-}
-
-func (e *Editor) remove(dir Node, name string, flags int) error {
-	return e.within(dir, name, "remove", func(fd int) error { return unix.Unlinkat(fd, name, flags) })
 }
 
 // within runs change on the pinned directory, provided that it is the container's own.

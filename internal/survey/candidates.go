@@ -81,6 +81,11 @@ func (s *Survey) storedSets() ([]discover.Found, error) {
 func (s *Survey) addCandidate(f discover.Found, stored bool) {
 	candidate := candidateOf(f)
 	candidate.Stored = stored
+	if libcuda, found := s.Inventory.Resolve(driver.LibcudaSONAME); found && libcuda.MayBeProxy() {
+		jit, _ := f.Library(driver.PTXJIT)
+		taken, found, hosts := s.TakesAfter(jit.SONAME, s.Later)
+		candidate.BehindProxy = !found || hosts || !taken.Same(jit.File)
+	}
 	s.Sets = append(s.Sets, f)
 	s.Facts.Candidates = append(s.Facts.Candidates, candidate)
 }

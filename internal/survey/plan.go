@@ -2,10 +2,10 @@ package survey
 
 import (
 	"errors"
-	"path"
 	"slices"
 
 	"cudafit/internal/choose"
+	"cudafit/internal/cudart"
 	"cudafit/internal/discover"
 	"cudafit/internal/driver"
 	"cudafit/internal/driver/reason"
@@ -20,12 +20,29 @@ func (s *Survey) PlanInput() (plan.Input, error) {
 		Inventory: s.Inventory, Winner: s.Winner(), HostSet: s.HostSet, Platform: s.Host.Platform,
 		Supply: s.Supply, Supplying: s.Supplying, Method: s.Settings.Method,
 	}
+	if s.CompatWins() {
+		in.Foreign = s.Facts.Candidates[s.Choice.Winner].Stored || s.Sets[s.Choice.Winner].Dormant
+	}
+	in.FallsShort = s.fallsShort()
 	if !s.Supplying {
 		in.Companions, in.Supply = s.companions()
 	}
 	sites, err := discover.LookAt(s.Root, plan.Paths(s.Inventory, in.Supply))
 	in.Sites = sites
 	return in, errors.Join(err, s.Root.Err(), s.Host.Root.Err())
+}
+
+// fallsShort reports whether the image has a runtime that the winner cannot run. That matters only beside a loser
+// that could, so the image is not searched otherwise.
+func (s *Survey) fallsShort() bool {
+	if !slices.ContainsFunc(s.Facts.Candidates, func(c choose.Candidate) bool { return c.CUDA() > s.CUDA() }) {
+		return false
+	}
+	runtimes := append(cudart.Search(s.Root, s.Process, s.Inventory.Cudart), s.Runtimes...)
+	return slices.ContainsFunc(runtimes, func(runtime cudart.Runtime) bool {
+		verdict, _ := cudart.Judge(runtime.CUDA, s.CUDA(), s.Winner().Release)
+		return verdict == cudart.CannotRun
+	})
 }
 
 // companions finds the host's counterparts of the image's stubs and baked-in copies of NVML, the video
@@ -35,15 +52,13 @@ func (s *Survey) companions() (counterparts, supply host.Supply) {
 	counterparts.Root = s.Host.Root
 	supply.Root = s.Host.Root
 	for _, c := range s.Inventory.Copies() {
-		// The plan must know a file of the host's that its tmpfs would hide.
-		inPlainSight := path.Dir(c.Path) != plan.DriverDir
-		hosts := c.Release == s.Host.Release && c.Mount != s.Root.Top().Mount && inPlainSight
+		hosts := c.Release == s.Host.Release && c.Mount != s.Root.Top().Mount
 		known := slices.ContainsFunc(counterparts.Libraries, func(lib driver.Library) bool { return lib.Stem == c.Stem })
 		if hosts || known || c.MayBeProxy() || c.Kind == discover.Foreign {
 			continue
 		}
 		lib, ok := s.Host.Companion(c.Stem)
-		if !ok || (c.Same(lib.File) && inPlainSight) {
+		if !ok || c.Same(lib.File) {
 			continue
 		}
 		counterparts.Libraries = append(counterparts.Libraries, lib)

@@ -34,6 +34,7 @@ type Input struct {
 	Settings  config.Config
 	Policy    config.Policy
 	Supplying bool // cudafit is to supply the whole driver
+	Later     Later
 	Prober    *probe.Prober
 }
 

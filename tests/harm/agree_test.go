@@ -181,7 +181,7 @@ func TestTheHookExplainAndRunAgree(t *testing.T) {
 			g.GPUs = nil
 		}
 		if d.oneIn(12, "an ld.so.conf past the limit") {
-			g.Write("/etc/ld.so.conf", strings.Repeat("/opt\n", 5000))
+			g.Write("/etc/ld.so.conf", strings.Repeat("include /opt\n", 5000))
 		}
 		g.agreed(fmt.Sprint(strings.Join(d.story, "\n"), "\n", g.Env))
 	})

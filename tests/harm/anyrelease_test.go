@@ -18,20 +18,3 @@ func TestALibraryThatServesAnyReleaseIsNeverTakenAway(t *testing.T) {
 		w.want("loaded "+nvvm70, mid+"+"+newest+"+"+newest)
 	})
 }
-
-func TestALibraryThatServesAnyReleaseIsNotWorthACopy(t *testing.T) {
-	withBoth := func(w *world, file string) {
-		w.Compat(old)
-		w.Put(file, compat+"/"+nvvm70)
-		w.Place(w.Library(nvvm70, mid), w.HostLibs+"/"+nvvm70)
-		w.Env["LD_LIBRARY_PATH"] = compat
-	}
-	each(t, "a large one stays where it is", func(w *world) {
-		withBoth(w, w.standIn(nvvm70, old, "char padding[2 << 20] = {1};"))
-		w.want("test ! -L "+compat+"/"+nvvm70+"; loaded "+nvvm70, old+"+"+mid+"+"+mid)
-	})
-	each(t, "a small one gives way to the winner's", func(w *world) {
-		withBoth(w, w.Library(nvvm70, old))
-		w.want("loaded "+nvvm70, mid)
-	})
-}

@@ -10,8 +10,7 @@ import (
 
 func TestNothingChangesWhereNothingIsNeeded(t *testing.T) {
 	for name, build := range map[string]func(*world){
-		"no compat":            func(*world) {},
-		"the host's directory": (*world).gke,
+		"no compat": func(*world) {},
 		"the host's directory in ld.so.conf": func(w *world) {
 			w.Injection = rig.InjectDirectory
 			w.InstallAt(mid, w.Path(gkeDir))
@@ -131,12 +130,6 @@ func TestAScriptCanReadAReleaseFromALink(t *testing.T) {
 				w.want("readlink $SYSTEM/libcuda.so.1"+release, mid)
 			}
 		})
-		each(t, "what is loaded beside the compat "+own, func(w *world) {
-			w.Compat(own)
-			for _, dir := range []string{compat, "$SYSTEM"} {
-				w.want(`file=$(readlink -f `+dir+`/libcuda.so.1); echo "${file##*/}"`, "libcuda.so."+max(own, mid))
-			}
-		})
 		supplied(t, "under cudafit/gpu with the compat "+own, func(w *world) {
 			w.Compat(own)
 			w.want("readlink $SYSTEM/libcuda.so.1"+release, mid)
@@ -179,17 +172,18 @@ func TestACompatThatIsInstalledLaterIsLoaded(t *testing.T) {
 		unpack   = "mkdir -p " + compat + "; cp -a /srv/download/* " + compat + "; "
 		register = "echo " + compat + " >/etc/ld.so.conf.d/00-compat.conf; ldconfig; loaded"
 	)
-	for name, c := range map[string]struct{ host, has, script string }{
-		"into ld.so.conf":                    {mid, "", unpack + register},
-		"onto LD_LIBRARY_PATH":               {mid, "", unpack + "LD_LIBRARY_PATH=" + compat + " loaded"},
-		"into the system's directory":        {mid, "", "cp -a /srv/download/* $SYSTEM; ldconfig; loaded"},
-		"beside an older one":                {mid, old, unpack + register},
-		"in the place of an older one":       {mid, old, "rm -r " + compat + "; " + unpack + register},
-		"elsewhere than an older one":        {mid, old, "echo /srv/download >/etc/ld.so.conf.d/0.conf; ldconfig; loaded"},
-		"beside one that has won":            {"580.95.05", mid, unpack + register},
-		"elsewhere than one that has won":    {"580.95.05", mid, "LD_LIBRARY_PATH=/srv/download loaded"},
-		"in the place of one that has won":   {"580.95.05", mid, "rm -r " + compat + "; " + unpack + register},
-		"without links, beside an older one": {mid, old, "cp /srv/download/*." + newest + " " + compat + "; " + register},
+	// One that takes the place of another, which the start has ranked, waits for the next start.
+	for name, c := range map[string]struct{ host, has, script, want string }{
+		"into ld.so.conf":                    {mid, "", unpack + register, newest},
+		"onto LD_LIBRARY_PATH":               {mid, "", unpack + "LD_LIBRARY_PATH=" + compat + " loaded", newest},
+		"into the system's directory":        {mid, "", "cp -a /srv/download/* $SYSTEM; ldconfig; loaded", newest},
+		"beside an older one":                {mid, old, unpack + register, mid},
+		"in the place of an older one":       {mid, old, "rm -r " + compat + "; " + unpack + register, newest},
+		"elsewhere than an older one":        {mid, old, "echo /srv/download >/etc/ld.so.conf.d/0.conf; ldconfig; loaded", newest},
+		"beside one that has won":            {"580.95.05", mid, unpack + register, mid},
+		"elsewhere than one that has won":    {"580.95.05", mid, "LD_LIBRARY_PATH=/srv/download loaded", newest},
+		"in the place of one that has won":   {"580.95.05", mid, "rm -r " + compat + "; " + unpack + register, mid},
+		"without links, beside an older one": {mid, old, "cp /srv/download/*." + newest + " " + compat + "; " + register, mid},
 	} {
 		test := func(w *world) {
 			w.Host(c.host)
@@ -197,9 +191,12 @@ func TestACompatThatIsInstalledLaterIsLoaded(t *testing.T) {
 			if c.has != "" {
 				w.Compat(c.has)
 			}
-			w.want(c.script, newest)
+			w.want(c.script, c.want)
+			if c.want != newest {
+				w.want("loaded", newest)
+			}
 		}
-		each(t, name, test)
+		eachOf(t, starts[1:4], name, test)
 		supplied(t, "under cudafit/gpu "+name, test)
 	}
 	supplied(t, "under cudafit/gpu into the system's directory, after one has won", func(w *world) {

@@ -77,7 +77,7 @@ func TestPackageManagersCanUpgradeAndRemoveADriver(t *testing.T) {
 			has, dir, next string // it removes the package if there is no next release
 			want, restart  string
 		}{
-			"upgrades an older compat":           {old, compat, newest, newest, newest},
+			"upgrades an older compat":           {old, compat, newest, mid, newest},
 			"upgrades a compat that stays older": {older, compat, old, mid, mid},
 			"removes an older compat":            {old, compat, "", mid, mid},
 			"removes the winner":                 {newest, compat, "", newest, mid},

@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -169,6 +170,11 @@ func (g *generated) entrypoint(d *dice) string {
 			"ldconfig -n "+dir+" || true",
 			"[ ! -e "+own+"/libcuda.so.1 ] || { cp -a "+own+" /tmp/copy; export LD_LIBRARY_PATH=/tmp/copy; }",
 			"[ -e $SYSTEM/libcuda.so ] || ln -sf libcuda.so.1 $SYSTEM/libcuda.so",
+			"env -i /usr/bin/loaded >/dev/null; unset LD_LIBRARY_PATH LD_PRELOAD",
+			"rm -f /etc/ld.so.conf.d/*; echo "+dir+" >/etc/ld.so.conf.d/app.conf; ldconfig",
+			"[ ! -d "+own+" ] || [ ! -e $SYSTEM/libcuda.so.1 ] || ln -sf $SYSTEM/libcuda.so.1 "+own+"/libcuda.so",
+			"[ ! -e "+own+"/libcuda.so.1 ] || mv "+own+"/libcuda.so.1 "+own+"/libcuda.so.1.bak",
+			"[ ! -e "+own+"/libcuda.so.1 ] || { mkdir -p /tmp/libs; cp -a "+own+"/lib* /tmp/libs; }",
 			// As the images of Amazon SageMaker do.
 			"own=$(readlink "+compat+"/libcuda.so.1 | cut -d. -f3); "+
 				"[ 0$own -le "+g.Release[:3]+" ] || export LD_LIBRARY_PATH="+compat+":$LD_LIBRARY_PATH",
@@ -186,6 +192,7 @@ func generate(t *testing.T, d *dice) *generated {
 	how := pick(d, starts...)
 	d.tell("%s", how.name)
 	g := &generated{world: newWorld(t, how), model: pick(d, rig.H100, rig.H100, rig.H100, rig.GeForce, v100)}
+	g.addTools("env")
 	g.moveToHost(d)
 	g.Install(pick(d, releases...), "/srv/download")
 	if d.oneIn(4, "the host's whole directory is mounted") {
@@ -257,13 +264,21 @@ func live(t *testing.T, seed uint64, withCudafit bool) (outcomes []outcome, stor
 		if d.IntN(2) == 0 {
 			g.moveToHost(d)
 		}
+		if d.oneIn(4, "committed, and started without the variables of the first start") {
+			delete(g.Env, "LD_PRELOAD")
+			delete(g.Env, "CUDAFIT_POLICY")
+			g.Must(os.Rename(g.Rootfs, g.Rootfs+".container"))
+			g.Sh("cp", "-a", g.Rootfs+".container", g.Rootfs)
+			g.Must(os.RemoveAll(g.Rootfs + ".container"))
+		}
 		if d.oneIn(4, "now with the policy needed") {
 			g.Env["CUDAFIT_POLICY"] = "needed"
 		}
 	}
 }
 
-// To look further: go test ./tests/harm -run WhatWorks -first-seed 1000 -seeds 2000
+// Three of the five ways to start have NVIDIA's hooks, and the others no hook at all. To look further:
+// go test ./tests/harm -run WhatWorks -first-seed 1000 -seeds 2000
 func TestWhatWorksWithoutCudafitWorksWithIt(t *testing.T) {
 	var worked, ran atomic.Int64
 	t.Cleanup(func() {
@@ -319,6 +334,21 @@ func TestTheLogSaysWhatAContainerWouldHaveHad(t *testing.T) {
 		if record.Effect != want || !named {
 			t.Errorf("it had %s and got %s, so want the effect %q\n%s\n%s",
 				had, got, want, strings.Join(d.story, "\n"), record.Line())
+		}
+	})
+}
+
+func TestAStartOnlyAdds(t *testing.T) {
+	eachSeed(t, *seeds/2, func(t *testing.T, seed uint64) {
+		d := newDice(seed)
+		g := generate(t, d)
+		g.Stage = ""
+		if _, err := g.Try("true"); err != nil { // NVIDIA's hooks cannot write to a read-only root under crun
+			return
+		}
+		g.wantOnlyAdded("echo started", "started")
+		if t.Failed() {
+			t.Log(strings.Join(d.story, "\n"))
 		}
 	})
 }

@@ -61,8 +61,12 @@ func TestASandboxInTheContainerGetsTheDriver(t *testing.T) {
 	for sandbox, prepare := range sandboxes {
 		for image, c := range images {
 			test := func(w *world) {
+				c := c
 				c.build(w)
 				enter := prepare(w)
+				if !w.supplied { // only the cache puts a compat ahead of the host's files, and the sandbox has no /etc
+					c.winner = mid
+				}
 				w.want(enter+" loaded "+nvml+" | grep -q 'loaded: "+mid+"'; "+enter+" loaded", c.winner)
 			}
 			supplied(t, sandbox+" under cudafit/gpu with "+image, test)
@@ -93,8 +97,10 @@ func TestUnderCudafitGPUTheDriverIsWhereProgramsExpectIt(t *testing.T) {
 		})
 		supplied(t, "globs with "+image, func(w *world) {
 			c.build(w)
-			w.want("set -- $SYSTEM/libcuda.so*; loaded $1", c.winner)
-			w.want("set -- $SYSTEM/libnvidia-ml.so*; loaded $1", nvmlAs(c.winner))
+			if image != "an older baked driver" { // whose paths stay its own
+				w.want("set -- $SYSTEM/libcuda.so*; loaded $1", c.winner)
+				w.want("set -- $SYSTEM/libnvidia-ml.so*; loaded $1", nvmlAs(c.winner))
+			}
 			w.want("ls -L $SYSTEM/libcuda.so* $SYSTEM/libnvidia-ml.so* >/dev/null; loaded", c.winner)
 		})
 		supplied(t, "ldconfig -p with "+image, func(w *world) {
@@ -105,9 +111,9 @@ func TestUnderCudafitGPUTheDriverIsWhereProgramsExpectIt(t *testing.T) {
 		})
 		supplied(t, "no loader files with "+image, func(w *world) {
 			c.build(w)
-			w.want("rm -f /etc/ld.so.conf.d/*cuda*.conf; ldconfig; loaded", c.winner)
 			w.want("rm /etc/ld.so.cache; loaded", c.winner)
 			w.want("rm -r /etc/ld.so.c*; loaded "+nvml, nvmlAs(c.winner))
+			w.want("rm -f /etc/ld.so.conf.d/*cuda*.conf; ldconfig; loaded", mid)
 		})
 	}
 }
@@ -123,7 +129,7 @@ func TestOpenCLFindsItsVendorFile(t *testing.T) {
 		supplied(t, name, func(w *world) {
 			w.HostLibrary(openCL)
 			build(w)
-			w.want("loaded $(cat "+vendorFile+")", mid)
+			w.want("loaded $(cat /etc/OpenCL/vendors/*)", mid)
 			w.want("echo "+openCL+" >"+vendorFile+"; loaded $(cat "+vendorFile+")", mid)
 		})
 	}

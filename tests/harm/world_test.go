@@ -228,7 +228,7 @@ func (w *world) files() []string {
 			return err
 		case entry.IsDir():
 			lines = append(lines, name+"/")
-		case w.how.toolkit != noToolkit && toolkitFiles.MatchString(name):
+		case toolkitFiles.MatchString(name):
 		default:
 			lines = append(lines, fmt.Sprintf("%s (%d bytes)", name, info.Size()))
 		}

@@ -256,7 +256,7 @@ func TestNestedContainer(t *testing.T) {
 		spec.Process.Capabilities = &specs.LinuxCapabilities{Bounding: all, Effective: all, Permitted: all}
 	}
 	wantLoaded(t, outer, "runc --root /tmp/state run --no-new-keyring --bundle "+inner.Bundle+" "+inner.ID, mid)
-	wantRecord(t, inner, report.Applied, "redirected")
+	wantRecord(t, inner, report.Applied, "ahead of the libraries in")
 }
 
 func TestTightLimits(t *testing.T) {
@@ -343,5 +343,5 @@ func TestAptGetInTheContainer(t *testing.T) {
 		spec.Linux.Namespaces = append(spec.Linux.Namespaces, specs.LinuxNamespace{Type: specs.NetworkNamespace})
 	}
 	wantLoaded(t, r, "apt-get -o Dir::State::Lists=/mnt/1 -o Dir::Etc::SourceList=/dev/null -o Dir::Etc::SourceParts=/none install -qy /mnt/2.deb && ldconfig && loaded", mid)
-	wantRecord(t, r, report.Applied, "redirected /usr/local/cuda-13/compat/libcuda.so.1")
+	wantRecord(t, r, report.Applied, "ahead of the libraries in "+realCompat)
 }

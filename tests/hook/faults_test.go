@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"cudafit/internal/discover"
 	"cudafit/internal/plan"
 	"cudafit/internal/report"
 	"cudafit/tests/rig"
@@ -19,7 +18,7 @@ import (
 // staleRelease is one that neither the host nor the image has.
 const staleRelease = "550.54.15"
 
-// copied installs a release as `cp -L` would: its SONAMEs are regular files, which must be set aside.
+// copied installs a release as `cp -L` would: its SONAMEs are regular files.
 func copied(r *rig.Rig, release, dir string) {
 	for _, lib := range rig.Core {
 		r.Put(r.ReleaseDir(release)+"/"+lib[0]+"."+release, dir+"/"+lib[1])
@@ -34,16 +33,15 @@ func staleLink(r *rig.Rig) string {
 	return r.LibDir + name
 }
 
-// everyLink is an image that needs each change of the method auto: detours, pins, files set aside, a
-// link in the system's library directory, the removal of a stale one, and mounts on a volume's links.
+// everyLink is an image that needs each change of the method auto: fronts, the first place in the cache, and
+// mounts on a volume's links.
 func everyLink(t *testing.T) *rig.Rig {
 	t.Helper()
 	r := withCompat(t, newest)
 	r.Install(old, "/opt/linked")
 	copied(r, old, "/opt/copied")
 	r.InstallAt(old, volume(r, "/data"))
-	staleLink(r)
-	r.Env["LD_LIBRARY_PATH"] = "/opt/linked:/opt/copied:/data"
+	r.Env["LD_LIBRARY_PATH"] = "/data:/opt/linked:/opt/copied"
 	return r
 }
 
@@ -73,14 +71,14 @@ func routes(r *rig.Rig, out string) string {
 type rehearsal struct {
 	*rig.Rig
 	untouched string // what everyRoute gives without the hook
-	files     string // the snapshot of the rootfs
+	shipped   rig.Paths
 }
 
 func rehearse(r *rig.Rig) rehearsal {
 	r.Before = append(r.Before, "mount -t tmpfs log /var/log") // where a failed write sends the record
 	untouched := routes(r, withoutHook(r, everyRoute))
 	r.Sh("cp", "-al", r.Rootfs, r.Work+"/pristine")
-	return rehearsal{r, untouched, snapshot(r, r.Rootfs)}
+	return rehearsal{r, untouched, r.Paths()}
 }
 
 func (r rehearsal) reset() {
@@ -128,6 +126,13 @@ func (r rehearsal) tryWith(t *testing.T, step call, fault reaction) (string, err
 	return routes(r.Rig, out), err
 }
 
+func (r rehearsal) wantOnlyAdded(t *testing.T) {
+	t.Helper()
+	if changed := r.Changed(r.shipped); len(changed) > 0 {
+		t.Errorf("%s: %q", changedPaths, changed)
+	}
+}
+
 func (r rehearsal) wantNextStartRight(t *testing.T, step call) {
 	t.Helper()
 	out, err := r.Try(everyRoute)
@@ -146,12 +151,10 @@ func (r rehearsal) wantAllOrNothing(t *testing.T, step call) {
 		}
 	case err == nil && got == r.untouched:
 		wantRecord(t, r.Rig, report.Untouched, `"error":"`)
-		if after := snapshot(r.Rig, r.Rootfs); after != r.files {
-			t.Errorf("an untouched container has a changed rootfs: %.200v", difference(r.files, after))
-		}
 	default:
 		t.Errorf("the container gave %q, %v: %s", got, err, lines(r.Log()))
 	}
+	r.wantOnlyAdded(t)
 	if t.Failed() {
 		t.Fatalf("that was with a failure of %s", step)
 	}
@@ -167,7 +170,7 @@ func TestFailureAtEachStep(t *testing.T) {
 	}{
 		"mounts":       {everyLink, []string{"mount"}, 1},
 		"links":        {everyLink, []string{"symlinkat"}, 1},
-		"other writes": {everyLink, []string{"mkdirat", "linkat", "renameat", "unlinkat", "write"}, 1},
+		"other writes": {everyLink, []string{"mkdirat", "renameat", "write"}, 1},
 		"listings":     {everyLink, []string{"getdents64"}, 1},
 		"lookups":      {everyLink, []string{"openat2"}, 3},
 		"loader files": {everyLoaderFile, []string{"mkdirat", "renameat", "write"}, 1},
@@ -193,13 +196,13 @@ func TestKillInMidWrite(t *testing.T) {
 		image func(*testing.T) *rig.Rig
 		calls []string
 	}{
-		"links":        {everyLink, []string{"renameat"}},
+		"links":        {everyLink, []string{"renameat", "symlinkat"}},
 		"loader files": {everyLoaderFile, []string{"renameat", "write"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := rehearse(c.image(t))
 			for _, step := range r.steps(t, c.calls...) {
-				if !step.inRootfs() {
+				if !step.inRootfs() || below(plan.DriverDir)(step) {
 					continue
 				}
 				got, err := r.tryWith(t, step, kill)
@@ -209,6 +212,7 @@ func TestKillInMidWrite(t *testing.T) {
 				if got := routes(r.Rig, withoutHook(r.Rig, everyRoute)); got != r.untouched {
 					t.Fatalf("killed at %s, the hook left an image that gives %q, want %q", step, got, r.untouched)
 				}
+				r.wantOnlyAdded(t)
 				listed := r.Sh(r.Tool("ldconfig"), "-r", r.Rootfs, "-p")
 				if !strings.Contains(listed, "libc.so.6") {
 					t.Fatalf("killed at %s, the cache lost its entries: %s", step, listed)
@@ -259,8 +263,8 @@ func TestFullDisk(t *testing.T) {
 
 func TestDiskThatFillsInMidWrite(t *testing.T) {
 	r := everyLink(t)
-	intercept(t, r, []string{"linkat"}, func(c call, _ int) unix.Errno {
-		if below(discover.OwnDir)(c) { // links have been replaced by then
+	intercept(t, r, []string{"symlinkat"}, func(c call, _ int) unix.Errno {
+		if below("/opt/copied")(c) { // another directory has its front by then
 			return unix.ENOSPC
 		}
 		return 0

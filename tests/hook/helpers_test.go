@@ -42,6 +42,7 @@ const (
 	hidFiles        = "a mount hides what is not cudafit's"
 	readOnHost      = "a host file was read or changed"
 	usedTheSwapped  = "the hook used what was swapped in"
+	changedPaths    = "paths of the image name something else"
 	wroteIntoVolume = "the hook wrote into the volume"
 )
 

@@ -52,7 +52,7 @@ func TestLinksThatLeaveTheRootfs(t *testing.T) {
 		"/etc/ld.so.conf.d":      "/ld.so.conf.d",
 		loader.CachePath:         "/ld.so.cache",
 		loader.ConfPath:          "/ld.so.conf",
-		plan.DropIn:              "/ld.so.conf",
+		loader.DropIn:            "/ld.so.conf",
 		realCompat:               "",
 		compat + "/libcuda.so.1": "/libcuda.so.1",
 		plan.RootInfoDir:         "",
@@ -214,14 +214,13 @@ func TestWinnerIsReadOnly(t *testing.T) {
 	r.Must(os.Remove(r.HostLibs + "/libcuda.so." + mid)) // a copy, in case the write goes through
 	r.Sh("cp", r.ReleaseDir(mid)+"/libcuda.so."+mid, r.HostLibs)
 	r.Injection = rig.InjectNothing
-	r.Write(compat+"/README", "")
 	files := strings.Join([]string{
 		plan.InfoDir + "/libcuda.so.1", plan.InfoDir + "/new",
 		plan.DriverDir + "/libcuda.so.1", plan.DriverDir + "/new",
-		compat + "/libcuda.so.1", "$detours/new",
+		compat + "/tls/libcuda.so.1", compat + "/glibc-hwcaps/new", plan.FirstDir + "/new",
 	}, " ")
-	wantLoaded(t, r, `for detours in /usr/lib/cudafit/*; do for f in `+files+`; do
-		(: >>$f) 2>/dev/null && echo it can write to $f; done; done; echo done`, "done")
+	wantLoaded(t, r, `for f in `+files+`; do
+		(: >>$f) 2>/dev/null && echo it can write to $f; done; echo done`, "done")
 }
 
 func TestOddFilesInPlaceOfLibraries(t *testing.T) {

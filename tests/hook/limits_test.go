@@ -37,7 +37,11 @@ func TestPastALimitTheHookGivesUp(t *testing.T) {
 		"includes more than": func(r *rig.Rig) {
 			times(loader.MaxConfFiles, func(i int) { r.Write(fmt.Sprint("/etc/ld.so.conf.d/", i, ".conf"), "") })
 		},
-		"paths in /etc/ld.so.conf": func(r *rig.Rig) { r.Write("/etc/ld.so.conf.d/long.conf", strings.Repeat("/x\n", loader.MaxPaths)) },
+		"paths in /etc/ld.so.conf": func(r *rig.Rig) {
+			var text strings.Builder
+			times(loader.MaxPaths, func(i int) { fmt.Fprint(&text, "/x", i, "\n") })
+			r.Write("/etc/ld.so.conf.d/long.conf", text.String())
+		},
 		"paths in LD_LIBRARY_PATH": func(r *rig.Rig) { r.Env["LD_LIBRARY_PATH"] += strings.Repeat(":/x", loader.MaxPaths) },
 		"directory entries": func(r *rig.Rig) {
 			times(1000, func(i int) { r.Write(fmt.Sprint("/many/", i), "") })

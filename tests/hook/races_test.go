@@ -35,10 +35,6 @@ func TestPathsSwappedWhileTheHookRuns(t *testing.T) {
 			r.Install(old, "/opt/x")
 			r.Link("precious", "/opt/other/libcuda.so.1")
 		}},
-		"a file that is set aside": {"/opt/x/libcuda.so.1", func(r *rig.Rig) {
-			copied(r, old, "/opt/x")
-			r.Write("/opt/other", "precious")
-		}},
 		"the winner's file": {realCompat + "/libnvidia-nvvm.so." + newest, func(r *rig.Rig) {
 			r.Write("/opt/other", "precious")
 		}},
@@ -49,16 +45,17 @@ func TestPathsSwappedWhileTheHookRuns(t *testing.T) {
 			r.Env["CUDAFIT_COMPAT_DIRS"] = "/opt/x"
 			withoutHook(r, "true") // the runtime makes its mount points
 			exchange(t, r, c.swapped, "/opt/other")
-			want := snapshot(r, r.Rootfs)
+			want := r.Paths()
 			exchange(t, r, c.swapped, "/opt/other")
 
 			beforeFirst(t, r, writeCalls, below(discover.OwnDir), func() { exchange(t, r, c.swapped, "/opt/other") })
-			if got := r.Run("test -e /dev/cudafit || loaded"); got != mid {
+			if got := r.Run("test -e /dev/cudafit/decision.json || loaded"); got != mid {
 				t.Errorf("%s: the container gave %q, want the host's set", usedTheSwapped, got)
 			}
 			wantRecord(t, r, report.Untouched, "changed while it was in use")
-			if after := snapshot(r, r.Rootfs); after != want {
-				t.Errorf("the hook changed the rootfs: %.200v", difference(want, after))
+			_, err := os.Lstat(r.Path("/opt/x/tls"))
+			if changed := r.Changed(want); len(changed) > 0 || (err == nil && c.swapped == "/opt/x") {
+				t.Errorf("%s: %q", usedTheSwapped, changed)
 			}
 		})
 	}

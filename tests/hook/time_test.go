@@ -205,9 +205,9 @@ func TestStalledWriteRefusesOnlyUnderStrict(t *testing.T) {
 	}
 }
 
-// A write that ends too late is taken back with all before it. The hook leaves itself so little time for
+// A write that ends too late is the last, and no mount follows. The hook leaves itself so little time for
 // that, that this test could not aim at it on a busy machine, so it builds one that leaves more.
-func TestTimeOutWhileRegisteringIsUndone(t *testing.T) {
+func TestTimeOutWhileRegisteringChangesNothingThatIsLoaded(t *testing.T) {
 	const undoTime, writesEndAfter = "attemptLimit - 2*time.Second", 2 * time.Second
 	r := everyLoaderFile(t)
 	r.Hook = []string{buildWith(r.Owner, replace("internal/hook", "", "undoTime", undoTime)) + "/oci-hook"}
@@ -220,7 +220,7 @@ func TestTimeOutWhileRegisteringIsUndone(t *testing.T) {
 		return 0
 	})
 	wantReached(t, stop, func(c call) bool { return c.name == "renameat" && c.path == loader.ConfPath })
-	wantUntouched(t, r)
+	wantLoaded(t, r, "ldconfig; loaded", mid)
 	wantRecord(t, r, report.Untouched, "out of time")
 }
 

@@ -27,7 +27,6 @@ func fewLinks(t *testing.T) *rig.Rig {
 	r.Put(libcuda, "/opt/linked/libcuda.so."+old)
 	r.Link("libcuda.so."+old, "/opt/linked/libcuda.so.1")
 	r.Put(libcuda, "/opt/copied/libcuda.so.1")
-	staleLink(r)
 	r.Env["LD_LIBRARY_PATH"] = "/opt/linked:/opt/copied"
 	return withPrecious(r)
 }
@@ -131,7 +130,7 @@ var plants = map[string]plant{
 // The image has put something in each place where the hook will write, one place at a time.
 func TestSomethingInThePlaceOfEachWrite(t *testing.T) {
 	t.Parallel()
-	const detour = discover.OwnDir + "/[0-9a-f]+"
+	const front = discover.OwnDir + "/front/[0-9a-f]+"
 	for kind, c := range map[string]struct {
 		image  func(*testing.T) *rig.Rig
 		places []string
@@ -139,14 +138,14 @@ func TestSomethingInThePlaceOfEachWrite(t *testing.T) {
 		mayGiveUp bool
 	}{
 		"links": {image: fewLinks, places: []string{
-			discover.OwnDir, plan.DriverDir, detour, detour + "/lib.*",
-			".*/shipped", ".*/shipped/.*/lib.*", "/opt/.*_cudafit", "/usr/lib.*/libcuda.so",
+			discover.OwnDir, plan.DriverDir, plan.FirstDir, front, front + "/.tls",
+			"/opt/.*/glibc-hwcaps", "/opt/.*/tls",
 		}},
 		"supply": {image: wholeDriver, places: []string{
 			path.Dir(vendorFile), vendorFile, "/usr/bin/nvidia-smi", loader.CachePath,
 		}},
 		"loader files": {image: bothLoaders, mayGiveUp: true, places: []string{
-			loader.CachePath, loader.ConfPath, plan.DropIn, loader.MuslPath(),
+			loader.CachePath, loader.ConfPath, loader.DropIn, loader.MuslPath(),
 		}},
 	} {
 		for name, plant := range plants {
@@ -180,48 +179,38 @@ func TestSomethingInThePlaceOfEachWrite(t *testing.T) {
 	}
 }
 
-// A link into cudafit's directory makes the hook mount on the directory that it names. An image can
-// spoil its own start that way, and no more.
-func TestForgedDetour(t *testing.T) {
+// A front's link makes the hook mount on the directory that it names. An image can spoil its own start
+// that way, and no more.
+func TestForgedFront(t *testing.T) {
 	t.Parallel()
-	const forged = discover.OwnDir + "/abc"
+	const forged = discover.OwnDir + "/front/abc"
 	for name, c := range map[string]struct {
-		link  string // the text of the image's libcuda.so.1
+		link  string // the text of the image's glibc-hwcaps
 		build func(*rig.Rig)
-		want  string // empty if the hook may leave the container as it is
 	}{
-		"as an earlier start leaves it": {forged + "/libcuda.so.1", func(r *rig.Rig) {
-			r.Link("/opt/linked/libcuda.so."+old, forged+"/libcuda.so.1")
-		}, newest},
-		"climbs out":         {forged + "/../../../../app/libcuda.so.1", func(r *rig.Rig) { r.Write(forged+"/x", "") }, newest},
-		"names the tmpfs":    {plan.DriverDir + "/libcuda.so.1", func(*rig.Rig) {}, newest},
-		"leads nowhere":      {forged + "/libcuda.so.1", func(*rig.Rig) {}, newest},
-		"links to the image": {forged + "/libcuda.so.1", func(r *rig.Rig) { r.Link("/app", forged) }, ""},
-		"links to a volume":  {forged + "/libcuda.so.1", func(r *rig.Rig) { r.Link("/data", forged) }, ""},
-		"is a volume":        {forged + "/libcuda.so.1", func(r *rig.Rig) { volume(r, forged) }, ""},
-		"lies in a volume": {forged + "/libcuda.so.1", func(r *rig.Rig) {
-			r.Symlink("/opt/linked/libcuda.so."+old, volume(r, discover.OwnDir)+"/abc/libcuda.so.1")
-		}, ""},
+		"as an earlier start leaves it": {forged, func(r *rig.Rig) { r.Write(forged+"/.tls/x", "") }},
+		"climbs out":                    {forged + "/../../../../../app", func(r *rig.Rig) { r.Write(forged+"/x", "") }},
+		"names the tmpfs":               {plan.DriverDir, func(*rig.Rig) {}},
+		"leads nowhere":                 {forged, func(*rig.Rig) {}},
+		"links to the image":            {forged, func(r *rig.Rig) { r.Link("/app", forged) }},
+		"links to a volume":             {forged, func(r *rig.Rig) { r.Link("/data", forged) }},
+		"is a volume": {forged, func(r *rig.Rig) {
+			r.WriteFile(volume(r, forged)+"/.tls/x", "")
+		}},
+		"lies in a volume": {forged, func(r *rig.Rig) {
+			r.WriteFile(volume(r, discover.OwnDir)+"/front/abc/.tls/x", "")
+		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := fewLinks(t)
-			data := r.Work + "/volume"
-			for _, dir := range []string{r.Path("/app"), data} {
-				r.Symlink("/opt/linked/libcuda.so."+old, dir+"/libcuda.so.1")
-			}
-			r.Link(c.link, "/opt/linked/libcuda.so.1")
+			r.Link(c.link, "/opt/linked/glibc-hwcaps")
 			c.build(r)
-			watchVolume(t, r, data)
+			watchVolume(t, r, r.Work+"/volume")
 			var visible []string
 			for _, mount := range r.Mounts {
 				visible = append(visible, mount.Destination+"/precious")
 			}
-			untouched := routes(r, withoutHook(r, everyRoute))
-
-			got := wantNothingHidden(t, r, visible...)
-			if c.want == "" && got == untouched {
-				wantRecord(t, r, report.Untouched, "abc")
-			} else if got != newest {
+			if got := wantNothingHidden(t, r, visible...); got != newest {
 				t.Errorf("the container gave %q, want %s: %s", got, newest, gist(r))
 			}
 		})
@@ -240,10 +229,10 @@ func TestSystemDirectoryInAVolume(t *testing.T) {
 
 func TestOnlyCudafitsOwnStaleLinksAreRemoved(t *testing.T) {
 	r := withCompat(t, newest)
+	supplying(r)
 	stale := staleLink(r)
 	kept := map[string]string{
 		"/libcuda.so.550.1":   "/gone/libcuda.so.550.1",
-		"/libcuda.so.550.2":   plan.DriverDir + "/../libcuda.so.550.2",
 		"/libcuda.so.550.3":   outside(t, r) + "/libcuda.so.1",
 		"/libother.so.550.54": plan.DriverDir + "/libother.so.550.54",
 	}
@@ -262,7 +251,7 @@ func TestOnlyCudafitsOwnStaleLinksAreRemoved(t *testing.T) {
 }
 
 // A hard link in the rootfs would outlive the mount, and would not be read-only.
-func TestMountedFileIsNotSetAside(t *testing.T) {
+func TestMountedFileGetsNoFurtherName(t *testing.T) {
 	r := withCompat(t, newest)
 	file := r.Work + "/libcuda.so.1"
 	r.Sh("cp", r.Libcuda(rig.StandIn(old)), file)

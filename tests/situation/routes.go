@@ -87,7 +87,7 @@ var routes = []Situation{
 		Name: "proxy in the cache", Build: all(with(newest, compat), proxy("/opt/share/libcuda.so.1"), inConf("/opt/share")),
 		Script: "ldconfig && loaded", Want: newest, Loads: behindProxy,
 	},
-	{Name: "proxy preloaded", Build: all(with(newest, compat), proxy("/opt/trace.so"), env("LD_PRELOAD", "/opt/trace.so")), Want: newest, Loads: behindProxy},
+	{Name: "proxy preloaded", Build: all(with(newest, compat), proxy("/opt/trace.so"), env("LD_PRELOAD", "/opt/trace.so")), Want: mid, Loads: "proxy+" + mid + "+" + mid},
 
 	{Name: "LD_PRELOAD of a loser", Build: with(old, "/opt/x", "LD_PRELOAD", "libm.so.6 /opt/x/libcuda.so."+old+":/opt/x/libnvidia-nvvm.so.4"), Want: mid},
 	{Name: "LD_PRELOAD of a renamed loser", Want: mid, Build: func(r *rig.Rig) {

@@ -1,8 +1,6 @@
 package ldcache
 
 import (
-	"bytes"
-	"path"
 	"slices"
 )
 
@@ -15,30 +13,29 @@ type edit struct {
 	addedStrings []byte // their offsets go on from those of the old strings
 }
 
-// Prefer returns a cache in which each of names resolves to the file of that name in dir, and no
-// other entry points into dir. Entries for the same names elsewhere stay, behind ours, as ldconfig
-// would leave them. If that is so already, the cache itself comes back.
-func (c *Cache) Prefer(dir string, names []string) *Cache {
-	ed := &edit{Cache: c, rows: make([]uint32, 0, c.count+len(names))}
-	prefix := []byte(dir + "/")
-	ours := map[string]entry{}
+// Add returns a cache in which each entry of first comes before all others of its name, and each of last
+// after them unless it is there already. No entry is dropped. If that is so already, the cache itself comes back.
+func (c *Cache) Add(first, last []Entry) *Cache {
+	ed := &edit{Cache: c, rows: make([]uint32, 0, c.count+len(first)+len(last))}
 	for i := range c.count {
-		switch e := c.entry(i); {
-		case !c.valid(e):
-		case e.flags == nativeFlags() && bytes.HasPrefix(c.strings[e.path:], prefix):
-			ours[string(textAt(c.strings, e.path))] = e
-		default:
+		if c.valid(c.entry(i)) {
 			ed.rows = append(ed.rows, uint32(i))
 		}
 	}
-	for _, name := range names {
-		file := path.Join(dir, name)
-		e, known := ours[file]
-		if !known {
-			e.path = uint32(len(c.strings) + len(ed.addedStrings))
-			ed.addedStrings = append(append(ed.addedStrings, file...), 0)
+	for _, e := range last {
+		if _, end, at := ed.find(e); at < 0 {
+			ed.rows = slices.Insert(ed.rows, end, ed.newRow(e))
 		}
-		ed.insert(name, entry{flags: nativeFlags(), path: e.path, name: e.path + uint32(len(prefix))})
+	}
+	for _, e := range first {
+		start, _, at := ed.find(e)
+		if at < 0 {
+			ed.rows = slices.Insert(ed.rows, start, ed.newRow(e))
+			continue
+		}
+		row := ed.rows[at]
+		copy(ed.rows[start+1:], ed.rows[start:at])
+		ed.rows[start] = row
 	}
 	if ed.changesNothing() {
 		return c
@@ -50,13 +47,33 @@ func (c *Cache) Prefer(dir string, names []string) *Cache {
 	return edited
 }
 
-// insert puts an entry before all others of its name, since the loader takes the first that has no hwcaps.
-func (ed *edit) insert(name string, e entry) {
-	at, _ := slices.BinarySearchFunc(ed.rows, []byte(name), func(row uint32, name []byte) int {
+// find gives the rows that have e's name, and the one among them that is e, or -1.
+func (ed *edit) find(e Entry) (start, end, at int) {
+	start, _ = slices.BinarySearchFunc(ed.rows, []byte(e.Name), func(row uint32, name []byte) int {
 		return compareNames(name, ed.text(ed.entryOf(row).name))
 	})
-	ed.rows = slices.Insert(ed.rows, at, uint32(ed.count+len(ed.added)))
-	ed.added = append(ed.added, e)
+	at = -1
+	for end = start; end < len(ed.rows); end++ {
+		row := ed.entryOf(ed.rows[end])
+		if string(ed.text(row.name)) != e.Name {
+			break
+		}
+		plain := row.flags == nativeFlags() && ed.conditionsOf(ed.rows[end]) == conditions{}
+		if at < 0 && plain && string(ed.text(row.path)) == e.Path {
+			at = end
+		}
+	}
+	return start, end, at
+}
+
+func (ed *edit) newRow(e Entry) uint32 {
+	store := func(text string) uint32 {
+		offset := len(ed.strings) + len(ed.addedStrings)
+		ed.addedStrings = append(append(ed.addedStrings, text...), 0)
+		return uint32(offset)
+	}
+	ed.added = append(ed.added, entry{flags: nativeFlags(), name: store(e.Name), path: store(e.Path)})
+	return uint32(ed.count + len(ed.added) - 1)
 }
 
 func (ed *edit) entryOf(row uint32) entry {
@@ -84,19 +101,5 @@ func (ed *edit) text(offset uint32) []byte {
 }
 
 func (ed *edit) changesNothing() bool {
-	if len(ed.rows) != ed.count {
-		return false
-	}
-	for i, row := range ed.rows {
-		was := uint32(i)
-		if row != was && !ed.same(row, was) {
-			return false
-		}
-	}
-	return true
-}
-
-func (ed *edit) same(row, old uint32) bool {
-	e := ed.entryOf(old)
-	return ed.valid(e) && e == ed.entryOf(row) && ed.conditionsOf(old) == ed.conditionsOf(row)
+	return len(ed.added) == 0 && len(ed.rows) == ed.count && slices.IsSorted(ed.rows)
 }

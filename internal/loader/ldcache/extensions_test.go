@@ -69,7 +69,7 @@ func largeCache(entries int) []byte {
 	for i := range names {
 		names[i] = fmt.Sprintf("libsomething%d.so.1", i)
 	}
-	return new(ldcache.Cache).Prefer("/usr/lib/x86_64-linux-gnu", names).Bytes()
+	return prefer(new(ldcache.Cache), "/usr/lib/x86_64-linux-gnu", names).Bytes()
 }
 
 func TestEditKeepsExtensionSections(t *testing.T) {
@@ -89,7 +89,7 @@ func TestEditKeepsExtensionSections(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		data = cache.Prefer("/place", names).Bytes()
+		data = prefer(cache, "/place", names).Bytes()
 		was, now := sectionsOf(t, before), sectionsOf(t, data)
 		if len(now) != len(was) {
 			t.Fatalf("with %v there are %d sections", names, len(now))
@@ -120,6 +120,6 @@ func BenchmarkEdit(b *testing.B) {
 		if err != nil {
 			b.Fatal(err)
 		}
-		cache.Prefer("/place", []string{"libcuda.so.1", "libnvidia-nvvm.so.4", "libcudadebugger.so.1"}).Bytes()
+		prefer(cache, "/place", []string{"libcuda.so.1", "libnvidia-nvvm.so.4", "libcudadebugger.so.1"}).Bytes()
 	}
 }

@@ -91,7 +91,7 @@ func TestEditKeepsEveryOtherEntryAsGlibcResolvesIt(t *testing.T) {
 				r.Must(err)
 				cache, err := ldcache.Parse(data)
 				r.Must(err)
-				edited := cache.Prefer("/place", ours).Bytes()
+				edited := prefer(cache, "/place", ours).Bytes()
 				r.Write(loader.CachePath, string(edited))
 
 				if got := resolve(); !slices.Equal(got, want) {
@@ -110,12 +110,25 @@ func TestEditKeepsEveryOtherEntryAsGlibcResolvesIt(t *testing.T) {
 	}
 }
 
-func TestStaleEntriesGo(t *testing.T) {
-	cache := new(ldcache.Cache).Prefer("/place", []string{"libold.so.1", "libcuda.so.1"})
-	cache = cache.Prefer("/place", []string{"libcuda.so.1"})
-	want := []ldcache.Entry{{Name: "libcuda.so.1", Path: "/place/libcuda.so.1"}}
-	if got := slices.Collect(cache.Entries(all)); !slices.Equal(got, want) {
+func prefer(cache *ldcache.Cache, dir string, names []string) *ldcache.Cache {
+	var entries []ldcache.Entry
+	for _, name := range names {
+		entries = append(entries, ldcache.Entry{Name: name, Path: dir + "/" + name})
+	}
+	return cache.Add(entries, nil)
+}
+
+func TestEntriesAreAddedAroundThoseThatAreThere(t *testing.T) {
+	in := func(dir string) []ldcache.Entry {
+		return []ldcache.Entry{{Name: "libcuda.so.1", Path: dir + "/libcuda.so.1"}}
+	}
+	cache := new(ldcache.Cache).Add(in("/image"), nil).Add(in("/first"), in("/last"))
+	if got := slices.Collect(cache.Entries(all)); !slices.Equal(got, slices.Concat(in("/first"), in("/image"), in("/last"))) {
 		t.Errorf("got %v", got)
+	}
+	cache = cache.Add(in("/last"), in("/first"))
+	if got := slices.Collect(cache.Entries(all)); !slices.Equal(got, slices.Concat(in("/last"), in("/first"), in("/image"))) {
+		t.Errorf("moved, got %v", got)
 	}
 }
 
@@ -136,12 +149,12 @@ func FuzzEdit(f *testing.F) {
 			isOurs := func(e ldcache.Entry) bool { return strings.HasPrefix(e.Path, "/place/") }
 			return slices.DeleteFunc(slices.Collect(c.Entries(all)), isOurs)
 		}
-		encoded := cache.Prefer("/place", []string{"libcuda.so.1"}).Bytes()
+		encoded := prefer(cache, "/place", []string{"libcuda.so.1"}).Bytes()
 		again, err := ldcache.Parse(encoded)
 		if err != nil || !slices.Equal(notOurs(again), notOurs(cache)) || len(encoded) > 3*len(data)+16<<10 {
 			t.Fatalf("the edited cache has %d bytes and other entries (%v)", len(encoded), err)
 		}
-		if again.Prefer("/place", []string{"libcuda.so.1"}) != again {
+		if prefer(again, "/place", []string{"libcuda.so.1"}) != again {
 			t.Error("a second edit changed the cache")
 		}
 	})

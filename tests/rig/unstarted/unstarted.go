@@ -15,6 +15,7 @@ import (
 	"cudafit/internal/config"
 	"cudafit/internal/host"
 	"cudafit/internal/loader"
+	"cudafit/internal/loader/ldcache"
 	"cudafit/internal/probe"
 	"cudafit/internal/rootfs"
 	"cudafit/internal/survey"
@@ -57,6 +58,13 @@ func (c *Container) MountHostFiles() {
 	for _, m := range c.Inject() {
 		c.Put(m.Source, m.Destination)
 		c.Volumes = append(c.Volumes, m.Destination)
+	}
+	var listed []ldcache.Entry
+	for _, lib := range rig.Core {
+		listed = append(listed, ldcache.Entry{Name: lib[1], Path: c.LibDir + "/" + lib[1]})
+	}
+	if len(c.GPUs) > 0 && !c.Unlinked {
+		c.Write(loader.CachePath, string(new(ldcache.Cache).Add(listed, nil).Bytes()))
 	}
 }
 
