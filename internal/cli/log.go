@@ -18,6 +18,7 @@ import (
 	"cudafit/internal/explain/local"
 	"cudafit/internal/paths"
 	"cudafit/internal/report"
+	"cudafit/internal/report/logreader"
 	"cudafit/internal/report/match"
 )
 
@@ -65,7 +66,7 @@ func runLog(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	reader := report.NewReader(path)
+	reader := logreader.New(path)
 	defer reader.Close()
 	entries, err := readLog(c, reader, path)
 	if err != nil {
@@ -123,14 +124,14 @@ func findLog(c *cli.Context) (string, error) {
 }
 
 func logExists(path string) bool {
-	return slices.ContainsFunc(report.Files(path), func(file string) bool {
+	return slices.ContainsFunc(logreader.Files(path), func(file string) bool {
 		_, err := os.Stat(file)
 		return !errors.Is(err, fs.ErrNotExist)
 	})
 }
 
 // readLog reads what has been logged so far, from --since on.
-func readLog(c *cli.Context, reader *report.Reader, path string) (entries []report.Entry, err error) {
+func readLog(c *cli.Context, reader *logreader.Reader, path string) (entries []logreader.Entry, err error) {
 	var since time.Time
 	if c.IsSet("since") {
 		since, err = history.ParseSince(c.String("since"), time.Now())
@@ -138,7 +139,7 @@ func readLog(c *cli.Context, reader *report.Reader, path string) (entries []repo
 	if err != nil {
 		return nil, fmt.Errorf("--since: %w", err)
 	}
-	err = reader.Poll(func(e report.Entry) {
+	err = reader.Poll(func(e logreader.Entry) {
 		if !e.Time.Before(since) {
 			entries = append(entries, e)
 		}
@@ -162,8 +163,8 @@ func inPeriod(c *cli.Context) string {
 
 // entriesOf keeps one container's entries. A name that the log lacks is looked up in the engines: the
 // container may have been renamed, or started by a hook that did not learn its name. It is then known by its id.
-func entriesOf(c *cli.Context, all []report.Entry, name string) (entries []report.Entry, knownAs string, err error) {
-	logged := func(e report.Entry) report.Container { return e.Container }
+func entriesOf(c *cli.Context, all []logreader.Entry, name string) (entries []logreader.Entry, knownAs string, err error) {
+	logged := func(e logreader.Entry) report.Container { return e.Container }
 	entries = match.Best(all, name, logged)
 	if len(entries) > 0 || len(all) == 0 {
 		return entries, name, nil
@@ -188,7 +189,7 @@ func entriesOf(c *cli.Context, all []report.Entry, name string) (entries []repor
 }
 
 // recent is as many of the last entries as are to be listed.
-func recent(c *cli.Context, entries []report.Entry) []report.Entry {
+func recent(c *cli.Context, entries []logreader.Entry) []logreader.Entry {
 	if c.Bool("all") || (c.IsSet("since") && !c.IsSet("lines")) {
 		return entries
 	}
@@ -197,18 +198,18 @@ func recent(c *cli.Context, entries []report.Entry) []report.Entry {
 }
 
 // counted is what a summary is made of: all entries, unless a number is asked for.
-func counted(c *cli.Context, entries []report.Entry) []report.Entry {
+func counted(c *cli.Context, entries []logreader.Entry) []logreader.Entry {
 	if c.IsSet("lines") {
 		return recent(c, entries)
 	}
 	return entries
 }
 
-func follow(c *cli.Context, reader *report.Reader, view *history.View, past []report.Entry, name string) error {
+func follow(c *cli.Context, reader *logreader.Reader, view *history.View, past []logreader.Entry, name string) error {
 	ctx, stop := signal.NotifyContext(c.Context, os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	view.List(past...)
-	return reader.Follow(ctx, followInterval, func(e report.Entry) {
+	return reader.Follow(ctx, followInterval, func(e logreader.Entry) {
 		if match.Loosely(e.Container, name) {
 			view.List(e)
 		}

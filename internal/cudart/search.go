@@ -20,24 +20,12 @@ const (
 	maxRuntimes     = 64
 )
 
-// Installed finds the runtimes that the container's program is likely to load. It begins, on another
-// thread, with those that pip or conda installed where the environment leads. The function that it returns
-// must be called: it adds those on the loader's path, and gives all, newest first. It is quick enough for
-// every start.
-//
-// A directory that could not be read adds nothing, so whoever acts on the result asks root.Err.
-func Installed(root *rootfs.Root, p loader.Process) func(onPath []string) []Runtime {
-	var s *scanner
-	wait := root.Beside(func(twin *rootfs.Root) {
-		s = newScanner(twin, maxListsAtStart)
-		s.environment(p)
-	})
-	return func(onPath []string) []Runtime {
-		wait()
-		s.root = root
-		s.putFirst(onPath)
-		return s.newestFirst()
-	}
+// Installed finds the runtimes that the container's program is likely to load, newest first.
+func Installed(root *rootfs.Root, p loader.Process, onPath []string) []Runtime {
+	s := newScanner(root, maxListsAtStart)
+	s.environment(p)
+	s.putFirst(onPath)
+	return s.newestFirst()
 }
 
 // Search finds what Installed does, and the runtimes of every other toolkit, conda environment and

@@ -120,7 +120,7 @@ func TestInstalledAndSearch(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			root := tree(t, test.files)
-			if got := versions(cudart.Installed(root, test.process)(test.onPath)); got != test.want {
+			if got := versions(cudart.Installed(root, test.process, test.onPath)); got != test.want {
 				t.Errorf("Installed found %q, want %q", got, test.want)
 			}
 			if got := versions(cudart.Search(root, test.process, test.onPath)); got != test.want+test.search {
@@ -137,7 +137,7 @@ func TestInstalledFindsAUsersHomeByItsOwner(t *testing.T) {
 		t.Fatal(err)
 	}
 	for uid, want := range map[int]string{uid: "12.6", uid + 1: ""} {
-		if got := versions(cudart.Installed(root, loader.Process{UID: uint32(uid)})(nil)); got != want {
+		if got := versions(cudart.Installed(root, loader.Process{UID: uint32(uid)}, nil)); got != want {
 			t.Errorf("user %d has %q, want %q", uid, got, want)
 		}
 	}
@@ -149,7 +149,7 @@ func TestInstalledIsBounded(t *testing.T) {
 		files = append(files, wheel(fmt.Sprintf("/p%d/lib/python3/site-packages", i), "12.8.90")...)
 		dirs = append(dirs, fmt.Sprintf("/p%d/bin", i))
 	}
-	found := cudart.Installed(tree(t, files), loader.Process{Env: []string{"PATH=" + strings.Join(dirs, ":")}})(nil)
+	found := cudart.Installed(tree(t, files), loader.Process{Env: []string{"PATH=" + strings.Join(dirs, ":")}}, nil)
 	if len(found) != 64 {
 		t.Errorf("found %d runtimes, want the first 64", len(found))
 	}
@@ -178,7 +178,7 @@ func BenchmarkInstalled(b *testing.B) {
 				if err != nil {
 					b.Fatal(err)
 				}
-				cudart.Installed(root, process)(nil)
+				cudart.Installed(root, process, nil)
 				root.Close()
 			}
 		})

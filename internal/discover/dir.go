@@ -37,7 +37,7 @@ func (s *Scanner) visit(unsafePath string) *Dir {
 
 func isOwn(dir string) bool { return strings.HasPrefix(dir, OwnDir+"/") && dir != DriverDir }
 
-// wanted picks the entries of a listing that matter. It is called from another thread too.
+// wanted picks the entries of a listing that matter.
 func (s *Scanner) wanted(name []byte) bool {
 	end := bytes.Index(name, []byte(".so"))
 	if end < 0 {
@@ -87,11 +87,7 @@ func (s *Scanner) read(node rootfs.Node) *Dir {
 }
 
 func (s *Scanner) list(node rootfs.Node) []string {
-	listing, begun := s.listings[dirID{node.ID, node.Mount}]
-	if !begun {
-		listing = func() ([]string, int, error) { return s.root.List(node, s.wanted) }
-	}
-	names, _, err := listing()
+	names, _, err := s.root.List(node, s.wanted)
 	if !s.ok(err) {
 		// A directory that can be entered but not listed still serves the loader.
 		for _, member := range driver.Members {

@@ -101,6 +101,19 @@ func (d *Dir) Copy(name string) (Copy, bool) {
 	return d.Copies[i], true
 }
 
+// WithSubdirs lists the directory, and all below it that some glibc tries. A link can make those a loop.
+func (d *Dir) WithSubdirs() []*Dir {
+	all := []*Dir{d}
+	for i := 0; i < len(all); i++ {
+		for _, sub := range slices.Concat(all[i].HWCaps, all[i].Legacy) {
+			if !slices.Contains(all, sub) {
+				all = append(all, sub)
+			}
+		}
+	}
+	return all
+}
+
 // Highest is the library with a stem that ldconfig would link to.
 func (d *Dir) Highest(stem string) (highest Copy, found bool) {
 	for _, c := range d.Copies {

@@ -31,16 +31,15 @@ type dirID struct {
 	mount uint64
 }
 
-// Scanner builds an Inventory in stages, so that its caller can load a library while it goes on.
+// Scanner builds an Inventory in two stages, between which its caller can load the files that are Unknown.
 type Scanner struct {
 	inv      *Inventory
 	root     *rootfs.Root
 	options  Options
 	stems    map[string]bool
 	dirs     map[dirID]*Dir
-	listings map[dirID]rootfs.Listing // those under way on another thread
-	files    map[string]*File         // by resolved path
-	prefixes map[string]bool          // toolkits and environments that have been searched
+	files    map[string]*File // by resolved path
+	prefixes map[string]bool  // toolkits and environments that have been searched
 	copies   int
 	err      error // the first fatal error
 }
@@ -52,7 +51,6 @@ func newScanner(root *rootfs.Root, p loader.Process, options Options) *Scanner {
 		options:  options,
 		stems:    make(map[string]bool, len(driver.Members)+len(driver.Companions)+len(options.Supplied)),
 		dirs:     map[dirID]*Dir{},
-		listings: map[dirID]rootfs.Listing{},
 		files:    map[string]*File{},
 		prefixes: map[string]bool{},
 	}
@@ -69,30 +67,21 @@ func newScanner(root *rootfs.Root, p loader.Process, options Options) *Scanner {
 // what it had found.
 func Scan(root *rootfs.Root, p loader.Process, options Options) (*Inventory, error) {
 	s := Begin(root, p, options)
-	s.SearchLoaderPath()
 	return s.Finish(nil)
 }
 
-// Begin searches the usual places of a compat package, and has the system's library directory listed meanwhile.
+// Begin searches the usual places of a compat package, and every directory from which the loader would take a library.
 func Begin(root *rootfs.Root, p loader.Process, options Options) *Scanner {
 	s := newScanner(root, p, options)
-	s.beginSystemDir()
 	s.searchInstallations()
-	return s
-}
-
-// Sets is Inventory.Sets for what has been found so far.
-func (s *Scanner) Sets() []Found { return s.inv.Sets() }
-
-// SearchLoaderPath searches every directory from which the loader would take a library.
-func (s *Scanner) SearchLoaderPath() {
-	search, err := loader.Read(s.root, s.inv.Process)
+	search, err := loader.Read(root, p)
 	s.inv.Search = search
 	s.ok(err)
 	s.searchRoutes()
 	for _, library := range s.inv.Cudart {
 		s.toolkit(toolkitOf(library))
 	}
+	return s
 }
 
 // Unknown lists a name of each file that must be loaded to learn what it is.
@@ -156,19 +145,6 @@ func ScanSystemNames(root *rootfs.Root, p loader.Process, libraries []driver.Lib
 	return s.Finish(nil)
 }
 
-// beginSystemDir has the directory with most of an image's libraries listed while the rest goes on.
-// It must be listed, and not only asked for the usual names: a driver's file that no link leads to
-// would become libcuda.so.1 at the next ldconfig.
-func (s *Scanner) beginSystemDir() {
-	for _, unsafePath := range loader.SystemDirs() {
-		node, err := s.root.Stat(unsafePath)
-		if err == nil {
-			s.listings[dirID{node.ID, node.Mount}] = s.root.BeginList(node, s.wanted)
-			return
-		}
-	}
-}
-
 // injected are the directories where platforms mount the host's driver whole.
 var injected = []string{"/usr/local/nvidia/lib", "/usr/local/nvidia/lib64", "/usr/lib/wsl/lib", loader.NixDir}
 
@@ -177,7 +153,9 @@ func (s *Scanner) searchRoutes() {
 	for _, unsafePath := range injected {
 		s.visit(unsafePath)
 	}
-	for _, unsafePath := range slices.Backward(loader.SystemDirs()) { // the one that is being listed comes last
+	// They are listed, and not only asked for the usual names: a driver's file that no link leads to would
+	// become libcuda.so.1 at the next ldconfig.
+	for _, unsafePath := range loader.SystemDirs() {
 		if dir := s.onPath(unsafePath); dir != nil {
 			for _, d := range slices.Concat([]*Dir{dir}, dir.HWCaps, dir.Legacy) {
 				d.System = true

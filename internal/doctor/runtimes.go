@@ -10,6 +10,7 @@ import (
 	"cudafit/internal/cudart"
 	"cudafit/internal/driver"
 	"cudafit/internal/report"
+	"cudafit/internal/report/logreader"
 )
 
 // checkRuntimes names the compat release for each CUDA runtime that a recent container could not run, and
@@ -36,10 +37,10 @@ func (e *examination) checkRuntimes() {
 
 // failedRuntimes gives the last container of each. One without a remedy has asked for no compat.
 func failedRuntimes(log string, since time.Time) (map[driver.CUDA]report.Container, error) {
-	reader := report.NewReader(log)
+	reader := logreader.New(log)
 	defer reader.Close()
 	failed := map[driver.CUDA]report.Container{}
-	err := reader.Poll(func(entry report.Entry) {
+	err := reader.Poll(func(entry logreader.Entry) {
 		r := entry.Runtime
 		if r == nil || r.Verdict != cudart.CannotRun || r.Remedy == "" || entry.Time.Before(since) {
 			return

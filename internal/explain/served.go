@@ -10,6 +10,7 @@ import (
 	"cudafit/internal/explain/verdict"
 	"cudafit/internal/host"
 	"cudafit/internal/report"
+	"cudafit/internal/report/logreader"
 	"cudafit/internal/survey"
 )
 
@@ -19,7 +20,7 @@ func served(t *target.Target) (record report.Record, place string, ok bool) {
 		return report.Record{}, "", false
 	}
 	for place, text := range survey.Decisions(t.Root) {
-		entry, ok := report.ParseLine(text)
+		entry, ok := logreader.ParseLine(text)
 		if ok && entry.Outcome == report.Applied && entry.Winner != nil && entry.Host != nil {
 			return entry.Record, place, true
 		}

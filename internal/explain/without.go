@@ -2,6 +2,7 @@ package explain
 
 import (
 	"cmp"
+	"slices"
 
 	"cudafit/internal/choose"
 	"cudafit/internal/cudart"
@@ -57,7 +58,7 @@ func (in *inquiry) foresee(later survey.Later) *Without {
 func (in *inquiry) followLoader(w *Without, later survey.Later) finding {
 	s := in.survey
 	for _, unsafePath := range s.Inventory.Search.LibraryPath {
-		if c, ok := inLegacyDirs(s.Inventory.Dir(unsafePath), 4); ok {
+		if c, ok := inLegacyDirs(s.Inventory.Dir(unsafePath)); ok {
 			w.takes = "a glibc before 2.37 takes " + c.Path + " on some processors"
 			return doubt("which cannot be foreseen")
 		}
@@ -96,16 +97,13 @@ func (in *inquiry) followLoader(w *Without, later survey.Later) finding {
 	return worst(tooOld, foreseen, probed(library), in.mixedWith(w, later))
 }
 
-// inLegacyDirs looks in subdirectories such as tls/x86_64. A link can make them a loop.
-func inLegacyDirs(dir *discover.Dir, depth int) (discover.Copy, bool) {
-	if dir == nil || depth == 0 {
+// inLegacyDirs looks in subdirectories such as tls/x86_64.
+func inLegacyDirs(dir *discover.Dir) (discover.Copy, bool) {
+	if dir == nil {
 		return discover.Copy{}, false
 	}
-	for _, sub := range dir.Legacy {
-		if c, ok := sub.Copy(driver.LibcudaSONAME); ok {
-			return c, true
-		}
-		if c, ok := inLegacyDirs(sub, depth-1); ok {
+	for _, sub := range dir.WithSubdirs()[1:] {
+		if c, ok := sub.Copy(driver.LibcudaSONAME); ok && !slices.Contains(dir.HWCaps, sub) {
 			return c, true
 		}
 	}

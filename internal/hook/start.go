@@ -22,7 +22,6 @@ func (h *hook) serve(s status, deadline time.Time, checkpoint func(status)) stat
 		return s
 	}
 	root.SetDeadline(deadline)
-	root.PrepareEdit()
 	s.prober = h.prober(s)
 	checkpoint(s)
 	in, err := surveyInput(s, root)

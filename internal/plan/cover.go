@@ -19,11 +19,16 @@ func (p *planner) coverLosers(first bool) {
 		p.coverHostFiles()
 	}
 	for _, dir := range p.losing {
-		uncached := !first && !dir.fronted && (dir.OnPath || p.mayBeCached(dir))
+		// A front does not reach the cache's entries. Those that could be read are covered below.
+		uncached := !first && (!dir.fronted || p.Inventory.Search.CacheErr != nil) && (dir.OnPath || p.mayBeCached(dir))
 		// Where nothing can be written, a mount point is in nobody's way.
 		frozen := (dir.Traits.ReadOnly || !p.inOwnDir()) && !dir.fronted && p.needsFront(dir, first)
-		if p.Method == config.Mount || uncached || frozen || p.isTakenFromPath(dir) || p.outranksFirst(dir) {
+		namesTaken := !dir.fronted && dir.Subdirs != nil && p.among(p.ownPath(), dir.Dir)
+		if p.Method == config.Mount || uncached || frozen || namesTaken || p.isTakenFromPath(dir) {
 			p.coverDir(dir)
+		}
+		if p.mayBeCached(dir) {
+			p.coverSubdirs(dir)
 		}
 	}
 	named := slices.Clone(p.Inventory.Preloaded)
@@ -60,10 +65,13 @@ func (p *planner) isTakenFromPath(dir losingDir) bool {
 	})
 }
 
-// outranksFirst reports whether ldconfig would find a loser in a subdirectory, which it ranks above any drop-in.
-func (p *planner) outranksFirst(dir losingDir) bool {
-	inSubdir := func(c discover.Copy) bool { return path.Dir(c.Entry.Path) != dir.Path }
-	return p.mayBeCached(dir) && slices.ContainsFunc(dir.losers, inSubdir)
+// coverSubdirs is for the losers that ldconfig ranks above any drop-in, and lists by the names of their files.
+func (p *planner) coverSubdirs(dir losingDir) {
+	for _, c := range dir.losers {
+		if path.Dir(c.Entry.Path) != dir.Path {
+			p.cover(c.Stem, c.Target())
+		}
+	}
 }
 
 func (p *planner) coverDir(dir losingDir) {

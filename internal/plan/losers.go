@@ -40,7 +40,7 @@ func (p *planner) loses(c discover.Copy) bool {
 		return false
 	case paired:
 		return !c.Same(lib.File) && !p.isCopyOf(c, lib)
-	case p.isHosts(c) && !member.Core(c.Release):
+	case p.HostSet != nil && c.Release == p.HostSet.Release && c.Release != "" && !member.Core(c.Release):
 		return false // cuda-gdb works with the host's debugger
 	case !isMember:
 		return false // the host has nothing better
@@ -84,7 +84,7 @@ func (p *planner) findLosers() {
 			continue
 		}
 		losing := losingDir{Dir: dir}
-		for _, part := range slices.Concat([]*discover.Dir{dir}, dir.HWCaps, dir.Legacy) {
+		for _, part := range dir.WithSubdirs() {
 			for _, c := range part.Copies {
 				highest, versioned := part.Highest(c.Stem) // ldconfig links to no other
 				linkable := (c.Kind == discover.Driver || c.Kind == discover.Stub) && (!versioned || p.loses(highest))

@@ -130,8 +130,8 @@ func (p *planner) collectLibraries() {
 		add(p.Winner.Root, lib, member.CoreSince > 0 || (p.compatWins() && lib.Stem != driver.Debugger))
 	}
 	if p.HostSet != nil {
-		for _, lib := range p.HostSet.Libraries {
-			if member, _ := driver.MemberOf(lib.Stem); member.AnyRelease { // for a compat that has none
+		for _, lib := range p.HostSet.Libraries { // these serve a compat that has none
+			if member, _ := driver.MemberOf(lib.Stem); member.AnyRelease || lib.Stem == driver.Debugger {
 				add(p.HostSet.Root, lib, p.Supplying)
 			}
 		}

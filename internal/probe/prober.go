@@ -41,15 +41,8 @@ type Prober struct {
 	Deadline time.Time     // if set, no probe outlasts it
 	Off      string        // if set, why no probe may be started
 
-	begun   pending     // the load that Begin started
-	library rootfs.Node // which that is of
-	dying   []int
+	dying []int
 }
-
-// pending waits for a probe's answer.
-type pending func() (Answer, error)
-
-func failed(err error) pending { return func() (Answer, error) { return Answer{}, err } }
 
 // Locate finds the probe that belongs to the running program.
 func Locate() string { return paths.Program(Program, unix.X_OK) }
@@ -63,35 +56,17 @@ func (p *Prober) program() string {
 
 // Load loads a library that nobody trusts, confined.
 func (p *Prober) Load(root *rootfs.Root, library rootfs.Node, request Request) (Answer, error) {
-	wait := p.begun
-	if wait != nil && p.library == library && request.plain() {
-		p.begun = nil
-		return wait()
-	}
-	return p.confined(root, library, request)()
-}
-
-// Begin starts a Load with an empty request, so that the caller can do other work until it asks for
-// the answer with Load. It takes one library at a time.
-func (p *Prober) Begin(root *rootfs.Root, library rootfs.Node) {
-	if p.begun == nil {
-		p.begun = p.confined(root, library, Request{})
-		p.library = library
-	}
-}
-
-func (p *Prober) confined(root *rootfs.Root, library rootfs.Node, request Request) pending {
 	file, err := root.Open(library)
 	if rootfs.Fatal(err) {
-		return failed(fmt.Errorf("%w: %w", ErrNotTried, err))
+		return Answer{}, fmt.Errorf("%w: %w", ErrNotTried, err)
 	}
 	if err != nil {
-		return failed(err)
+		return Answer{}, err
 	}
 	ns, err := unix.Open(ownMounts, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		file.Close()
-		return failed(fmt.Errorf("%w: open %s: %w", ErrNotTried, ownMounts, err))
+		return Answer{}, fmt.Errorf("%w: open %s: %w", ErrNotTried, ownMounts, err)
 	}
 	start := jailed(p.program(), request, int(file.Fd()), ns)
 	return p.run(start, func() {
@@ -121,22 +96,22 @@ func (p *Prober) trusted(mode, library string, request Request) (Answer, error) 
 	start := func(output int) (int, error) {
 		return spawn(program, mode, request, env, output, -1, &syscall.SysProcAttr{})
 	}
-	return p.run(start, func() {})()
+	return p.run(start, func() {})
 }
 
 // run starts a probe. release is called once start has no more use for its descriptors.
-func (p *Prober) run(start starter, release func()) pending {
+func (p *Prober) run(start starter, release func()) (Answer, error) {
 	deadline := time.Now().Add(cmp.Or(p.Timeout, Timeout))
 	if !p.Deadline.IsZero() && p.Deadline.Before(deadline) {
 		deadline = p.Deadline
 	}
 	if p.Off != "" {
 		release()
-		return failed(fmt.Errorf("%w: %s", ErrNotTried, p.Off))
+		return Answer{}, fmt.Errorf("%w: %s", ErrNotTried, p.Off)
 	}
 	if time.Until(deadline) <= 0 {
 		release()
-		return failed(fmt.Errorf("%w: earlier steps used up the time for loading", ErrOutOfTime))
+		return Answer{}, fmt.Errorf("%w: earlier steps used up the time for loading", ErrOutOfTime)
 	}
 	done := make(chan result, 1)
 	onSpareThread(func() {
@@ -144,31 +119,25 @@ func (p *Prober) run(start starter, release func()) pending {
 		release()
 		done <- r
 	})
-	return func() (Answer, error) {
-		// Building the jail can stall on the image's storage, where await does not watch the clock.
-		const grace = 200 * time.Millisecond
-		select {
-		case r := <-done:
-			if r.pid != 0 {
-				p.dying = append(p.dying, r.pid)
-			}
-			return r.answer, r.err
-		case <-time.After(max(time.Until(deadline), 0) + grace):
-			return Answer{}, ErrOutOfTime
+	// Building the jail can stall on the image's storage, where await does not watch the clock.
+	const grace = 200 * time.Millisecond
+	select {
+	case r := <-done:
+		if r.pid != 0 {
+			p.dying = append(p.dying, r.pid)
 		}
+		return r.answer, r.err
+	case <-time.After(max(time.Until(deadline), 0) + grace):
+		return Answer{}, ErrOutOfTime
 	}
 }
 
 // Close waits until every probe is gone. They are killed as they answer, and reaped only here so
 // that the caller does not wait while the kernel takes their namespaces apart.
 func (p *Prober) Close() {
-	if p.begun != nil {
-		_, _ = p.begun() // nobody wanted the answer after all
-	}
 	limit := time.Now().Add(200 * time.Millisecond)
 	for _, pid := range p.dying {
 		reap(pid, limit)
 	}
-	p.begun = nil
 	p.dying = nil
 }

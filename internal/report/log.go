@@ -17,9 +17,6 @@ const (
 	// RotatedSuffix ends the name of the log's older half. It is no number and no date, so that
 	// logrotate neither writes that file nor loses one of its own to it.
 	RotatedSuffix = ".older"
-	// numberedSuffix ends the name of logrotate's newest file, and of the older half that earlier
-	// releases left. That file is only ever read.
-	numberedSuffix = ".1"
 )
 
 // Paths lists where this user's log may be, best first. configured is the log_file setting.

@@ -37,17 +37,9 @@ type pinnedDir struct {
 	fd  int
 }
 
-// PrepareEdit begins to read the mount table, so that Edit need not wait for it.
-func (r *Root) PrepareEdit() {
-	if r.table == nil {
-		r.table = mount.BeginTable()
-	}
-}
-
 // Edit starts a series of changes. New file systems get the SELinux label, if there is one.
 func (r *Root) Edit(label string) (*Editor, error) {
-	r.PrepareEdit()
-	table, err := r.table()
+	table, err := mount.ReadTable()
 	if err != nil {
 		return nil, fmt.Errorf("read the mount table: %w", err)
 	}

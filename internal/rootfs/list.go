@@ -8,7 +8,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -23,45 +22,35 @@ const (
 // List returns the sorted names in dir that keep accepts, and how many entries dir has in all.
 // The bytes given to keep are reused, so a large directory costs no memory.
 func (r *Root) List(dir Node, keep func(name []byte) bool) (names []string, total int, err error) {
-	return r.prepare(dir, keep)()
-}
-
-// Listing waits for the result of a List.
-type Listing func() (names []string, total int, err error)
-
-// BeginList is List on another thread, for a large directory. keep must be safe to call from there.
-func (r *Root) BeginList(dir Node, keep func(name []byte) bool) Listing {
+	if !dir.IsDir() || dir.Traits.Kernel {
+		return nil, 0, &fs.PathError{Op: "list", Path: dir.Path, Err: unix.ENOTDIR}
+	}
 	if r.tree != nil {
-		return r.prepare(dir, keep)
+		return r.tree.List(dir, keep)
 	}
-	var names []string
-	var total int
-	var err error
-	var done sync.WaitGroup
-	list := r.prepare(dir, keep)
-	done.Go(func() { names, total, err = list() })
-	return func() ([]string, int, error) {
-		done.Wait()
-		return names, total, err
+	fd, err := r.openDir(dir)
+	if err != nil {
+		return nil, 0, err
 	}
-}
-
-// prepare opens the directory. What it returns reads and closes it, and needs no namespace.
-func (r *Root) prepare(dir Node, keep func(name []byte) bool) Listing {
-	if r.tree != nil && dir.IsDir() && !dir.Traits.Kernel {
-		return func() ([]string, int, error) { return r.tree.List(dir, keep) }
-	}
-	fd, err := -1, error(&fs.PathError{Op: "list", Path: dir.Path, Err: unix.ENOTDIR})
-	if dir.IsDir() && !dir.Traits.Kernel {
-		fd, err = r.openDir(dir)
-	}
-	return func() ([]string, int, error) {
-		if err != nil {
-			return nil, 0, err
+	defer unix.Close(fd)
+	err = r.readDir(fd, dir.Path, func(name []byte, _ byte) bool {
+		total++
+		if keep(name) {
+			names = append(names, string(name))
 		}
-		defer unix.Close(fd)
-		return r.entries(fd, dir, keep)
+		return len(names) <= MaxMatches && r.listed+total <= MaxEntries
+	})
+	r.listed += total
+	switch {
+	case err != nil:
+		return nil, 0, err
+	case r.listed > MaxEntries:
+		return nil, 0, fmt.Errorf("%w: more than %d directory entries, at %s", ErrLimit, MaxEntries, dir.Path)
+	case len(names) > MaxMatches:
+		return nil, 0, fmt.Errorf("%w: more than %d names of interest in %s", ErrLimit, MaxMatches, dir.Path)
 	}
+	slices.Sort(names)
+	return names, total, nil
 }
 
 // openDir opens the pinned directory itself, and not its name.
@@ -78,50 +67,27 @@ func (r *Root) openDir(dir Node) (int, error) {
 	return fd, nil
 }
 
-// buffers holds spare buffers for getdents. Memory that is touched for the first time is slow.
-var buffers = make(chan []byte, 2)
-
-func (r *Root) entries(fd int, dir Node, keep func(name []byte) bool) (names []string, total int, err error) {
-	const lengthAt, nameAt = 16, 19 // in struct linux_dirent64
-	var buffer []byte
-	select {
-	case buffer = <-buffers:
-	default:
-		buffer = make([]byte, 16<<10)
+// readDir gives each entry's name and type to visit, until that returns false.
+func (r *Root) readDir(fd int, dir string, visit func(name []byte, kind byte) bool) error {
+	const lengthAt, kindAt, nameAt = 16, 18, 19 // in struct linux_dirent64
+	if r.buffer == nil {
+		r.buffer = make([]byte, 16<<10)
 	}
-	defer func() {
-		select {
-		case buffers <- buffer:
-		default:
-		}
-	}()
 	for {
-		size, err := unix.Getdents(fd, buffer)
+		size, err := unix.Getdents(fd, r.buffer)
 		if err != nil {
-			return nil, 0, r.fail("list", dir.Path, err)
+			return r.fail("list", dir, err)
 		}
 		if size == 0 {
-			slices.Sort(names)
-			return names, total, nil
+			return nil
 		}
-		before := total
-		for entries := buffer[:size]; len(entries) > 0; {
+		for entries := r.buffer[:size]; len(entries) > 0; {
 			length := binary.NativeEndian.Uint16(entries[lengthAt:])
-			name := entries[nameAt:length]
-			name, entries = name[:bytes.IndexByte(name, 0)], entries[length:]
-			if string(name) == "." || string(name) == ".." {
-				continue
+			name, _, _ := bytes.Cut(entries[nameAt:length], []byte{0})
+			if string(name) != "." && string(name) != ".." && !visit(name, entries[kindAt]) {
+				return nil
 			}
-			total++
-			if keep(name) {
-				names = append(names, string(name))
-			}
-		}
-		if r.listed.Add(int64(total-before)) > MaxEntries {
-			return nil, 0, fmt.Errorf("%w: more than %d directory entries, at %s", ErrLimit, MaxEntries, dir.Path)
-		}
-		if len(names) > MaxMatches {
-			return nil, 0, fmt.Errorf("%w: more than %d names of interest in %s", ErrLimit, MaxMatches, dir.Path)
+			entries = entries[length:]
 		}
 	}
 }

@@ -35,8 +35,8 @@ type Root struct {
 	mounts   map[uint64]Traits
 	examined map[string]Node // the directories whose Entries were asked for
 	deadline time.Time
-	listed   atomic.Int64 // directory entries read so far
-	table    func() (mount.Table, error)
+	listed   int    // directory entries read so far
+	buffer   []byte // for getdents
 	failure  atomic.Pointer[fs.PathError]
 	tree     Tree // if set, it stands in for the kernel
 }

@@ -160,7 +160,7 @@ func TestListKeepsWhatIsAskedForUpToALimit(t *testing.T) {
 		fixture.Must(t, os.Link(dir+"/wanted", fmt.Sprint(dir, "/", i)))
 	}
 	root := open(t, dir)
-	names, total, err := root.BeginList(root.Top(), func(name []byte) bool { return string(name) == "wanted" })()
+	names, total, err := root.List(root.Top(), func(name []byte) bool { return string(name) == "wanted" })
 	if !slices.Equal(names, []string{"wanted"}) || total != rootfs.MaxMatches+1 || err != nil {
 		t.Errorf("got %q of %d, %v", names, total, err)
 	}

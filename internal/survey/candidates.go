@@ -96,22 +96,6 @@ func candidateOf(f discover.Found) choose.Candidate {
 	}
 }
 
-// beginLikelyLoad starts to load the candidate that a part of the inventory suggests, so that the
-// answer is ready sooner. It has no bearing on the choice.
-func (s *Survey) beginLikelyLoad(found []discover.Found) {
-	if s.Settings.Verify || len(found) > MaxSets {
-		return
-	}
-	facts := s.Facts
-	for _, f := range found {
-		facts.Candidates = append(facts.Candidates, candidateOf(f))
-	}
-	next := choose.Choose(facts).Next
-	if next != choose.None && !s.remembers(found[next]) {
-		s.Prober.Begin(found[next].Root, found[next].Libcuda())
-	}
-}
-
 func loadKey(f discover.Found) string { return host.LoadKey(f.BuildID, f.Libcuda().Size, f.Note) }
 
 func (s *Survey) remembers(f discover.Found) bool {

@@ -96,9 +96,8 @@ func (s *Survey) gather() error {
 	s.Facts.MPSClient = s.isMPSClient()
 	s.useHostSet(s.Host.Set)
 
-	installed := cudart.Installed(s.Root, s.Process)
 	scanErr := s.scan()
-	runtimes := installed(s.Inventory.Cudart)
+	runtimes := cudart.Installed(s.Root, s.Process, s.Inventory.Cudart)
 	s.useHostSet(s.findHostSet())
 	if scanErr != nil {
 		return scanErr
@@ -124,17 +123,10 @@ func (s *Survey) findSupply() {
 	}
 }
 
-// scan overlaps the two slow things of a first start: loading the likely winner, and listing the
-// system's library directory.
 func (s *Survey) scan() error {
 	scanner := discover.Begin(s.Root, s.Process, discover.Options{
 		Supplied: s.Supply.Libraries, MountPoints: s.MountPoints, HostRelease: s.Host.Release, Orin: s.Host.Orin,
 	})
-	if scanner.Err() == nil {
-		s.beginLikelyLoad(scanner.Sets())
-	}
-	scanner.SearchLoaderPath()
-
 	var kinds map[string]discover.Kind
 	var identifyErr error
 	if scanner.Err() == nil {

@@ -44,7 +44,7 @@ func wantWholeDriver(t *testing.T, r *rig.Rig, release string) {
 	script := fmt.Sprintf(`for name in %s; do [ "$(loaded $name)" = %q ] || echo no $name; done
 		nvidia-smi; nvidia-cuda-mps-control; cat /lib/firmware/nvidia/%s/gsp_ga10x.bin
 		cat /usr/share/glvnd/egl_vendor.d/10_nvidia.json /etc/vulkan/icd.d/nvidia_icd.json
-		cat /etc/OpenCL/vendors/nvidia.icd
+		cat /etc/OpenCL/vendors/*
 		for socket in /run/nvidia-persistenced /var/run/nvidia-persistenced /run/nvidia-fabricmanager; do
 			[ -S $socket/socket ] || echo no $socket; done`, strings.Join(names, " "), loaded(release), release)
 	want(t, r, script, smiOutput(release), smiOutput(release), "firmware "+release,
@@ -153,7 +153,6 @@ func TestImages(t *testing.T) {
 		"a driver first on both paths": func(r *rig.Rig) {
 			r.Install(rig.Old, "/usr/local/nvidia/lib64")
 			r.Put(r.Library("libnvidia-ml.so.1", rig.Old), "/usr/local/nvidia/lib64/libnvidia-ml.so.1")
-			r.Put(smi(r, rig.Old), "/usr/local/nvidia/bin/nvidia-smi")
 			r.Env["PATH"], r.Env["LD_LIBRARY_PATH"] = "/usr/local/nvidia/bin:/bin:/usr/bin", "/usr/local/nvidia/lib64"
 		},
 	} {

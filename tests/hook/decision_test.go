@@ -152,8 +152,8 @@ func TestOptionalMembers(t *testing.T) {
 		"libnvidia-gpucomp.so." + newest: newest, // the winner's
 		"libnvidia-gpucomp.so." + mid:    mid,    // the graphics stack's
 		"libnvidia-ml.so.1":              mid,
-		"libnvidia-nvvm70.so.4":          mid, // it serves any release
-		"libcudadebugger.so.1":           mid, // the winner has none, and cuda-gdb works with the host's
+		"libnvidia-nvvm70.so.4":          mid,    // it serves any release
+		"libcudadebugger.so.1":           "none", // the winner has none, and this one is of an unknown release
 	} {
 		if got, _, _ := strings.Cut(r.Run("loaded "+name), "+"); got != want {
 			t.Errorf("%s gave %s, want %s", name, got, want)

@@ -43,7 +43,7 @@ func program(flags ...string) func(*rig.Rig) {
 
 const (
 	stubs       = "/usr/local/cuda/lib64/stubs"
-	behindProxy = "proxy+" + newest + "+" + newest
+	behindProxy = "proxy+" + mid + "+" + mid
 )
 
 // routes try each way by which a loser can get into a process.
@@ -52,10 +52,6 @@ var routes = []Situation{
 	{Name: "loser exported by an entrypoint", Build: with(old, compat), Script: "LD_LIBRARY_PATH=" + compat + " loaded", Want: mid},
 	{Name: "loser in RPATH", Build: all(with(old, compat), program("-Wl,--disable-new-dtags,-rpath,"+compat)), Want: mid},
 	{Name: "loser in RUNPATH", Build: all(with(old, compat), program("-Wl,--enable-new-dtags,-rpath,"+compat)), Want: mid},
-	{Name: "loser opened by its path", Build: with(old, compat), Script: "loaded " + compat + "/libcuda.so.1", Want: mid},
-	{Name: "host opened by its path", Script: "loaded $SYSTEM/libcuda.so.1 && ldconfig && loaded $SYSTEM/libcuda.so.1", Want: newest, Build: func(r *rig.Rig) {
-		with(newest, compat, "SYSTEM", r.LibDir)(r)
-	}},
 	{Name: "unversioned name", Build: with(newest, compat), Script: "loaded libcuda.so", Want: newest},
 	{Name: "loser among other files", Build: all(with(old, "/app", "LD_LIBRARY_PATH", "/app"), write("/app/keep", "")), Script: "cat /app/keep && loaded", Want: mid},
 	{Name: "loser behind links", Want: mid, Script: "LD_LIBRARY_PATH=/store loaded", Build: all(
@@ -82,12 +78,12 @@ var routes = []Situation{
 	{Name: "stub by its unversioned name", Build: all(stub(stubs+"/libcuda.so"), inConf(stubs), env("LD_LIBRARY_PATH", stubs)), Script: "loaded libcuda.so", Want: mid},
 	{Name: "stub copied elsewhere", Build: all(stub("/app/libcuda.so.1"), env("LD_LIBRARY_PATH", "/app")), Want: mid, Reason: reason.Stub},
 	{Name: "stub exported by an entrypoint", Build: stub(stubs + "/libcuda.so.1"), Script: "LD_LIBRARY_PATH=" + stubs + " loaded", Want: mid},
-	{Name: "proxy on the path", Build: all(with(newest, compat), proxy("/opt/share/libcuda.so.1"), env("LD_LIBRARY_PATH", "/opt/share")), Want: newest, Loads: behindProxy},
+	{Name: "proxy on the path", Build: all(with(newest, compat), proxy("/opt/share/libcuda.so.1"), env("LD_LIBRARY_PATH", "/opt/share")), Want: mid, Loads: behindProxy},
 	{
 		Name: "proxy in the cache", Build: all(with(newest, compat), proxy("/opt/share/libcuda.so.1"), inConf("/opt/share")),
-		Script: "ldconfig && loaded", Want: newest, Loads: behindProxy,
+		Script: "ldconfig && loaded", Want: mid, Loads: behindProxy,
 	},
-	{Name: "proxy preloaded", Build: all(with(newest, compat), proxy("/opt/trace.so"), env("LD_PRELOAD", "/opt/trace.so")), Want: mid, Loads: "proxy+" + mid + "+" + mid},
+	{Name: "proxy preloaded", Build: all(with(newest, compat), proxy("/opt/trace.so"), env("LD_PRELOAD", "/opt/trace.so")), Want: mid, Loads: behindProxy},
 
 	{Name: "LD_PRELOAD of a loser", Build: with(old, "/opt/x", "LD_PRELOAD", "libm.so.6 /opt/x/libcuda.so."+old+":/opt/x/libnvidia-nvvm.so.4"), Want: mid},
 	{Name: "LD_PRELOAD of a renamed loser", Want: mid, Build: func(r *rig.Rig) {

@@ -10,12 +10,13 @@ import (
 	"cudafit/internal/explain"
 	"cudafit/internal/explain/verdict"
 	"cudafit/internal/report"
+	"cudafit/internal/report/logreader"
 	"cudafit/internal/report/match"
 	"cudafit/internal/report/tally"
 )
 
 // Verdict is what a record says about CUDA in its container.
-func Verdict(e report.Entry) verdict.Verdict {
+func Verdict(e logreader.Entry) verdict.Verdict {
 	switch {
 	case e.Format > report.Format:
 		return verdict.CouldNotTell
@@ -32,7 +33,7 @@ func Verdict(e report.Entry) verdict.Verdict {
 }
 
 // auditVerdict is about what the container got, which was not the winner.
-func auditVerdict(e report.Entry) verdict.Verdict {
+func auditVerdict(e logreader.Entry) verdict.Verdict {
 	switch e.Effect {
 	case report.Mended, report.CannotHelp:
 		return verdict.WillNotWork
@@ -49,7 +50,7 @@ type View struct {
 }
 
 // List prints a row for each record. A later call goes on with the same columns.
-func (v *View) List(entries ...report.Entry) {
+func (v *View) List(entries ...logreader.Entry) {
 	if v.JSON {
 		for _, e := range entries {
 			fmt.Fprintf(v.Out, "%s\n", e.Raw)
@@ -76,7 +77,7 @@ func (v *View) List(entries ...report.Entry) {
 }
 
 // Detail prints one container's records, and the last of them in full.
-func (v *View) Detail(recent []report.Entry, e report.Entry) {
+func (v *View) Detail(recent []logreader.Entry, e logreader.Entry) {
 	if v.JSON {
 		v.List(recent...)
 		return
@@ -91,7 +92,7 @@ func (v *View) Detail(recent []report.Entry, e report.Entry) {
 	explain.PrintDecision(p, e.Decision)
 }
 
-func details(e report.Entry) [][]table.Cell {
+func details(e logreader.Entry) [][]table.Cell {
 	var rows [][]table.Cell
 	add := func(name string, cell table.Cell) {
 		if cell.Text != "" {

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"cudafit/internal/explain/verdict"
-	"cudafit/internal/report"
+	"cudafit/internal/report/logreader"
 )
 
 func TestVerdictAndNote(t *testing.T) {
@@ -39,7 +39,7 @@ func TestVerdictAndNote(t *testing.T) {
 		},
 		`"outcome":"untouched","policy":"off"`: {verdict.CouldNotTell, "policy off"},
 	} {
-		e, _ := report.ParseLine([]byte(`{"format":1,` + fields + `}`))
+		e, _ := logreader.ParseLine([]byte(`{"format":1,` + fields + `}`))
 		if Verdict(e) != want.verdict || note(e).Text != want.note {
 			t.Errorf("%s gives %s and %q, want %v", fields, Verdict(e), note(e).Text, want)
 		}

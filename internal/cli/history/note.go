@@ -11,11 +11,12 @@ import (
 	"cudafit/internal/driver/reason"
 	"cudafit/internal/explain"
 	"cudafit/internal/report"
+	"cudafit/internal/report/logreader"
 	"cudafit/internal/report/tally"
 )
 
 // note is the one thing about a record that is most worth knowing.
-func note(e report.Entry) table.Cell {
+func note(e logreader.Entry) table.Cell {
 	did := effect(e.Record)
 	switch {
 	case e.Format > report.Format:

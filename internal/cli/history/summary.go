@@ -10,6 +10,7 @@ import (
 
 	"cudafit/internal/cli/table"
 	"cudafit/internal/report"
+	"cudafit/internal/report/logreader"
 	"cudafit/internal/report/match"
 	"cudafit/internal/report/tally"
 )
@@ -78,7 +79,7 @@ func (gs groups) sorted() []*Group {
 }
 
 // Summarize counts the entries.
-func Summarize(entries []report.Entry) Summary {
+func Summarize(entries []logreader.Entry) Summary {
 	s := Summary{Format: summaryFormat}
 	images, totals := groups{}, groups{}
 	var starts tally.Starts

@@ -17,6 +17,7 @@ import (
 	"cudafit/internal/driver"
 	"cudafit/internal/driver/reason"
 	"cudafit/internal/report"
+	"cudafit/internal/report/logreader"
 	"cudafit/internal/report/tally"
 )
 
@@ -42,7 +43,7 @@ var (
 // Decisions is a prometheus.Collector of one log.
 type Decisions struct {
 	mu      sync.Mutex
-	reader  *report.Reader // nil once it is closed
+	reader  *logreader.Reader // nil once it is closed
 	log     *slog.Logger
 	seen    tally.Starts
 	trouble string // with reading, as last logged
@@ -59,7 +60,7 @@ type Decisions struct {
 // give only the node's driver: counted again at each restart, they would look like new events.
 func Follow(ctx context.Context, path string, log *slog.Logger) *Decisions {
 	d := newDecisions()
-	d.reader, d.log = report.NewReader(path), log
+	d.reader, d.log = logreader.New(path), log
 	d.startAtZero()
 	d.read(d.noteDriver)
 	go d.poll(ctx)
@@ -142,7 +143,7 @@ func (d *Decisions) startAtZero() {
 // read hands visit the new records, and returns how many new lines were none that it knows.
 func (d *Decisions) read(visit func(report.Record)) (skipped int) {
 	before := d.reader.Skipped
-	err := d.reader.Poll(func(entry report.Entry) {
+	err := d.reader.Poll(func(entry logreader.Entry) {
 		if entry.Format > report.Format {
 			skipped++
 		} else {

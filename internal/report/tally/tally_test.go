@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"cudafit/internal/report"
+	"cudafit/internal/report/logreader"
 	"cudafit/internal/report/tally"
 )
 
@@ -34,7 +35,7 @@ func TestClassOf(t *testing.T) {
 		`"outcome":"refused"`:                                            tally.Trouble,
 		`"outcome":"applied","effect":"mended","format":2`:               tally.Unknown,
 	} {
-		entry, ok := report.ParseLine([]byte(`{"format":1,` + fields + `}`))
+		entry, ok := logreader.ParseLine([]byte(`{"format":1,` + fields + `}`))
 		if got := tally.ClassOf(entry.Record); !ok || got != want {
 			t.Errorf("%s is %s (a record: %t), want %s", fields, got, ok, want)
 		}

@@ -1,12 +1,10 @@
 package mount
 
 import (
-	"io"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 )
 
 // Entry is one line of mountinfo.
@@ -20,20 +18,10 @@ type Entry struct {
 // Table holds a namespace's mounts by id.
 type Table map[uint64]Entry
 
-// BeginTable reads the mounts that the calling thread sees, on another thread: on a Kubernetes node
-// there are thousands. The function that it returns waits for them.
-func BeginTable() func() (Table, error) {
-	file, err := os.Open("/proc/thread-self/mountinfo") // the open file keeps this thread's view
-	table := sync.OnceValues(func() (Table, error) {
-		if err != nil {
-			return nil, err
-		}
-		defer file.Close()
-		text, err := io.ReadAll(file)
-		return ParseTable(string(text)), err
-	})
-	go func() { _, _ = table() }() // the result is kept for the caller
-	return table
+// ReadTable reads the mounts that the calling thread sees.
+func ReadTable() (Table, error) {
+	text, err := os.ReadFile("/proc/thread-self/mountinfo")
+	return ParseTable(string(text)), err
 }
 
 // ParseTable reads mountinfo's format. The kernel escapes spaces and newlines in paths, so a

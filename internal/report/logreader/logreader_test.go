@@ -1,4 +1,4 @@
-package report_test
+package logreader_test
 
 import (
 	"errors"
@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"cudafit/internal/report"
+	"cudafit/internal/report/logreader"
 )
 
 func recordOf(id string) report.Record {
@@ -31,10 +32,10 @@ func addText(t *testing.T, path, text string) {
 	}
 }
 
-func expectIDs(t *testing.T, reader *report.Reader, want ...string) {
+func expectIDs(t *testing.T, reader *logreader.Reader, want ...string) {
 	t.Helper()
 	var got []string
-	if err := reader.Poll(func(e report.Entry) { got = append(got, string(e.Container.ID)) }); err != nil {
+	if err := reader.Poll(func(e logreader.Entry) { got = append(got, string(e.Container.ID)) }); err != nil {
 		t.Fatal(err)
 	}
 	if !slices.Equal(got, want) {
@@ -44,7 +45,7 @@ func expectIDs(t *testing.T, reader *report.Reader, want ...string) {
 
 func TestReaderSeesEachRecordOnceAcrossRotations(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "log")
-	reader := report.NewReader(path)
+	reader := logreader.New(path)
 	defer reader.Close()
 	expectIDs(t, reader)
 	for round := range 40 {
@@ -61,7 +62,7 @@ func TestReaderSeesEachRecordOnceAcrossRotations(t *testing.T) {
 
 func TestReaderOutlastsDamage(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "log")
-	reader := report.NewReader(path)
+	reader := logreader.New(path)
 	defer reader.Close()
 	addText(t, path+report.RotatedSuffix, line("old"))
 	addText(t, path, line("torn")[:20]+"\n"+strings.Repeat("x", 3<<20)+"\n"+
@@ -95,7 +96,7 @@ func TestReaderSeesEachRecordOnceUnderLogrotate(t *testing.T) {
 	} {
 		t.Run(steps, func(t *testing.T) {
 			path := filepath.Join(t.TempDir(), "log")
-			reader := report.NewReader(path)
+			reader := logreader.New(path)
 			defer reader.Close()
 			var unread []string
 			var original []byte
@@ -140,7 +141,7 @@ func TestReaderOrdersTheOlderFilesByTheirRecords(t *testing.T) {
 			record.Time = time.Date(2026, time.May, 1+day, 0, 0, 0, 0, time.UTC)
 			addText(t, path+suffix, string(record.Line()))
 		}
-		reader := report.NewReader(path)
+		reader := logreader.New(path)
 		expectIDs(t, reader, "0", "1", "2")
 		reader.Close()
 	}
@@ -150,7 +151,7 @@ func FuzzParseLine(f *testing.F) {
 	f.Add(recordOf("a").Line())
 	f.Add([]byte(`{"format":2,"time":5}`))
 	f.Fuzz(func(t *testing.T, text []byte) {
-		if entry, ok := report.ParseLine(text); ok && (entry.Format < 1 || len(entry.Raw) == 0) {
+		if entry, ok := logreader.ParseLine(text); ok && (entry.Format < 1 || len(entry.Raw) == 0) {
 			t.Errorf("took %q for a record", text)
 		}
 	})

@@ -1,4 +1,5 @@
-package report
+// Package logreader reads the decision log, across its rotations.
+package logreader
 
 import (
 	"bufio"
@@ -15,17 +16,22 @@ import (
 	"syscall"
 	"time"
 
+	"cudafit/internal/report"
+
 	"github.com/tidwall/gjson"
 )
 
 // maxLine is above the size of any record that Line gives.
 const maxLine = 1 << 20
 
+// numberedSuffix ends the name of logrotate's newest file, and of the older half that release 0.1 left.
+const numberedSuffix = ".1"
+
 // Entry is one line of the log.
 type Entry struct {
 	// Record holds what this release understands of the line. If its Format is above the constant
 	// Format, a field may be missing or mean something else.
-	Record
+	report.Record
 	Raw []byte // the line as it was written, without its end
 }
 
@@ -36,7 +42,7 @@ func ParseLine(line []byte) (Entry, bool) {
 	if json.Unmarshal(line, &head) != nil || head.Format < 1 {
 		return Entry{}, false
 	}
-	if err := json.Unmarshal(line, &entry.Record); err != nil && head.Format <= Format {
+	if err := json.Unmarshal(line, &entry.Record); err != nil && head.Format <= report.Format {
 		return Entry{}, false
 	}
 	entry.Format = head.Format
@@ -46,7 +52,7 @@ func ParseLine(line []byte) (Entry, bool) {
 
 // Files lists the files that may hold records of the log at path. The last is the one that is written.
 func Files(path string) []string {
-	return []string{path + numberedSuffix, path + RotatedSuffix, path}
+	return []string{path + numberedSuffix, path + report.RotatedSuffix, path}
 }
 
 // Reader reads a log from its oldest record on, each record once, whether the hook rotates it or
@@ -76,8 +82,8 @@ type bookmark struct {
 	offset int64 // of the first line not yet read
 }
 
-// NewReader makes a reader of the log at path and of its older files.
-func NewReader(path string) *Reader { return &Reader{path: path} }
+// New makes a reader of the log at path and of its older files.
+func New(path string) *Reader { return &Reader{path: path} }
 
 // Close releases the files.
 func (r *Reader) Close() {
