@@ -57,9 +57,9 @@ linters:
             - strconv$
             - strings$
             - cudafit/internal/config$
-            - cudafit/internal/cudart$
+            - cudafit/internal/cuda/cudart$
             - cudafit/internal/driver
-            - cudafit/internal/gpu$
+            - cudafit/internal/cuda/gpu$
         only rootfs touches a container's files:
           files: ["**/internal/{discover,loader,loader/ldcache,survey,plan,apply,cudart,driver,elfinfo}/*.go", "!$test"]
           deny:

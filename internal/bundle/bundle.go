@@ -29,10 +29,11 @@ type State struct {
 type Spec struct {
 	Root    specs.Root `json:"root"`
 	Process struct {
-		Args []string   `json:"args"`
-		Env  []string   `json:"env"`
-		Cwd  string     `json:"cwd"`
-		User specs.User `json:"user"`
+		Args     []string   `json:"args"`
+		Env      []string   `json:"env"`
+		Cwd      string     `json:"cwd"`
+		User     specs.User `json:"user"`
+		Terminal bool       `json:"terminal"`
 	} `json:"process"`
 	Mounts      []specs.Mount     `json:"mounts"`
 	Hooks       specs.Hooks       `json:"hooks"`
@@ -124,6 +125,7 @@ func (s Spec) LoaderProcess() loader.Process {
 	}
 	if len(s.Process.Args) > 0 {
 		p.Program = s.Process.Args[0]
+		p.Args = s.Process.Args[1:]
 	}
 	return p
 }

@@ -80,6 +80,7 @@ func decodeSpec(data []byte) (s Spec, err error) {
 		"root": func(v gjson.Result) { s.Root = specs.Root{Path: v.Get("path").Str, Readonly: v.Get("readonly").Bool()} },
 		"process": fields{
 			"args": texts(&p.Args), "env": texts(&p.Env), "cwd": text(&p.Cwd),
+			"terminal": func(v gjson.Result) { p.Terminal = v.Bool() },
 			"user": func(v gjson.Result) {
 				p.User = specs.User{UID: id(v.Get("uid")), GID: id(v.Get("gid"))}
 				list(&p.User.AdditionalGids, id)(v.Get("additionalGids"))

@@ -6,20 +6,12 @@ import (
 	"slices"
 
 	"cudafit/internal/config"
+	"cudafit/internal/cuda/cudart"
+	"cudafit/internal/cuda/gpu"
+	"cudafit/internal/cuda/reason"
 	"cudafit/internal/driver"
-	"cudafit/internal/driver/reason"
-	"cudafit/internal/gpu"
+	"cudafit/internal/predict"
 )
-
-// Host is what the choice needs to know of the machine.
-type Host struct {
-	Platform driver.Platform
-	NvGPU    bool           // a Jetson up to Orin
-	Release  driver.Release // of the kernel driver
-	HasSet   bool           // libraries of that release are at hand
-	CUDA     driver.CUDA    // of those libraries, if known
-	GPUs     []driver.GPU   // those that the container gets
-}
 
 // Candidate is a libcuda, with its set, that could take the place of the host's.
 type Candidate struct {
@@ -30,9 +22,22 @@ type Candidate struct {
 	Misplaced bool           // its Flaw is only that it was copied onto the loader's path, and is no compat package
 	OldestGPU gpu.Capability // that it holds code for; 0 if its branch is to say
 	Stored    bool           // it is from the host's compat store
-	// BehindProxy says that the loader takes a proxy for libcuda, and another set's compilers with it.
-	BehindProxy bool
-	Load        *Load // nil until it has been tried
+	Dormant   bool           // it lies in an environment that the container does not use
+	Taken     bool           // the loader would take it without cudafit
+	Load      *Load          // nil until it has been tried
+}
+
+// Foreign reports whether the candidate is none of the image's own.
+func (c Candidate) Foreign() bool { return c.Stored || c.Dormant }
+
+// Set is the candidate for package predict.
+func (c Candidate) Set() predict.Set {
+	set := predict.Set{Release: c.Release, Note: c.Note, CUDA: c.CUDA(), OldestGPU: c.OldestGPU}
+	if c.Load != nil {
+		set.Flaw = c.Load.Failure
+		set.Init = c.Load.Init
+	}
+	return set
 }
 
 // Load is the result of trying a candidate. If the try was inconclusive, CUDA and Failure are zero
@@ -40,6 +45,7 @@ type Candidate struct {
 type Load struct {
 	CUDA       driver.CUDA
 	Failure    reason.Reason
+	Init       *int // what cuInit answered, if it was asked
 	Remembered bool // the result is that of an earlier start
 }
 
@@ -53,17 +59,40 @@ func (c Candidate) CUDA() driver.CUDA {
 
 // Facts are all that the choice depends on.
 type Facts struct {
-	Host       Host
+	Host       predict.Host
+	Work       predict.Work
 	Candidates []Candidate
-	Required   []int // branches from NVIDIA_REQUIRE_CUDA, which stand in for a missing note's
 	Policy     config.Policy
-	Runtime    driver.CUDA // the container's newest CUDA runtime; 0 if it is not known to have one
-	MPSClient  bool        // the container can reach an MPS server outside it
+	Installer  bool // the container has pip, uv or conda on its PATH
+	Proxy      bool // the loader takes somebody's layer for libcuda
+	MPS        MPS
+}
+
+// MPS is what the container has of NVIDIA's Multi-Process Service, whose clients hang on another set than their server's.
+type MPS struct {
+	Shared  bool           // its directory lies in a volume
+	Serving bool           // a server listens there
+	Release driver.Release // of that server's set, if it could be learnt
 }
 
 // NeedsCompat reports whether the host's own libraries fall short of the container's CUDA runtime.
 func (f Facts) NeedsCompat() bool {
-	return f.Runtime != 0 && (!f.Host.HasSet || (f.Host.CUDA != 0 && f.Runtime > f.Host.CUDA))
+	need := f.Work.Need()
+	return need != 0 && (!f.Host.HasSet || (f.Host.CUDA != 0 && need > f.Host.CUDA))
+}
+
+// DependsOnRuntime reports whether a runtime that has not been found could change a final choice.
+func (f Facts) DependsOnRuntime(choice Choice) bool {
+	const newerThanAny, olderThanAny = 99000, 1000
+	return slices.ContainsFunc([]driver.CUDA{newerThanAny, olderThanAny}, func(version driver.CUDA) bool {
+		with := f
+		with.Work.Runtimes = []cudart.Runtime{{CUDA: version}}
+		if len(f.Work.Runtimes) > 0 {
+			with.Work.Runtimes[0].CUDA = max(version, f.Work.Runtimes[0].CUDA)
+		}
+		other := Choose(with)
+		return other.Next != None || other.Winner != choice.Winner
+	})
 }
 
 // None stands for no candidate in a Choice.
@@ -115,13 +144,17 @@ func Choose(f Facts) Choice {
 	return choice
 }
 
-// rank orders eligible candidates. A container's own that suffices for its runtime comes before all
-// stored ones, and otherwise the newest comes first.
+// rank orders eligible candidates. Unless the policy is newest, an image's own that suffices for its runtime
+// comes before all others. Otherwise the newest comes first.
 func (f Facts) rank(a, b Candidate) int {
-	suffices := func(c Candidate) bool { return !c.Stored && c.hope() >= f.Runtime }
+	need := f.Work.Need()
+	suffices := func(c Candidate) bool {
+		return f.Policy != config.Newest && !c.Foreign() && need != 0 && c.hope() >= need
+	}
 	return cmp.Or(
 		prefer(suffices(a), suffices(b)),
 		cmp.Compare(a.hope(), b.hope()),
+		prefer(!a.Foreign(), !b.Foreign()),
 		prefer(!a.Stored, !b.Stored),
 		a.Release.Compare(b.Release),
 		cmp.Compare(b.Path, a.Path),

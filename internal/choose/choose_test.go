@@ -4,11 +4,14 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"cudafit/internal/config"
+	"cudafit/internal/cuda/cudart"
+	"cudafit/internal/cuda/reason"
 	"cudafit/internal/driver"
-	"cudafit/internal/driver/reason"
+	"cudafit/internal/predict"
 )
 
 var branches = []int{535, 570, 575, 580, 590, 595}
@@ -28,7 +31,7 @@ func randomWorld(random *rand.Rand) world {
 	}
 	rarely := func() bool { return random.IntN(6) == 0 }
 	hostRelease, hostBranch := release()
-	w := world{loads: map[string]Load{}, facts: Facts{Host: Host{Platform: driver.Linux, Release: hostRelease, HasSet: true, CUDA: cudaOf(hostBranch)}}}
+	w := world{loads: map[string]Load{}, facts: Facts{Policy: config.Newest, Host: predict.Host{Platform: driver.Linux, Release: hostRelease, HasSet: true, CUDA: cudaOf(hostBranch)}}}
 	w.facts.Host.GPUs = []driver.GPU{{Model: "Tesla T4"}}
 	if rarely() {
 		w.facts.Host.GPUs = append(w.facts.Host.GPUs, driver.GPU{Minor: 1, Model: "NVIDIA GeForce RTX 4090"})
@@ -128,7 +131,7 @@ func TestObjections(t *testing.T) {
 		"a gap in the branches":      {func(_ *Facts, c *Candidate) { c.Note.Branches = []int{570, 590} }, reason.Branch},
 		"no note, and a requirement": {func(f *Facts, c *Candidate) {
 			c.Note.Branches = nil
-			f.Required = []int{535}
+			f.Work.Required.Branches = []int{535}
 		}, reason.Branch},
 		"an unknown GPU":         {func(f *Facts, _ *Candidate) { f.Host.GPUs[0].Model = "" }, reason.GPU},
 		"NVML outranks the name": {func(f *Facts, _ *Candidate) { f.Host.GPUs[0].Brand = 5 }, reason.GPU},
@@ -137,21 +140,19 @@ func TestObjections(t *testing.T) {
 			f.Host.GPUs[0] = volta
 			c.OldestGPU = 50
 		}, ""},
-		"an MPS client": {func(f *Facts, _ *Candidate) { f.MPSClient = true }, reason.MPS},
+		"a client of a server on this set": {func(f *Facts, c *Candidate) { f.MPS = MPS{true, true, c.Release} }, ""},
+		"a shared MPS directory":           {func(f *Facts, _ *Candidate) { f.MPS.Shared = true }, reason.MPS},
+		"an MPS client":                    {func(f *Facts, _ *Candidate) { f.MPS.Serving = true }, reason.MPS},
 		"an MPS client on a host without libraries": {func(f *Facts, _ *Candidate) {
-			f.MPSClient = true
+			f.MPS.Serving = true
 			f.Host.HasSet = false
 		}, ""},
-		"needed, with no runtime":    {needed(0), reason.NotNeeded},
-		"needed, at the host's CUDA": {needed(13000), reason.NotNeeded},
-		"needed, by a minor version": {needed(13010), ""},
-		"stored, and not needed":     {func(_ *Facts, c *Candidate) { c.Stored = true }, reason.NotNeeded},
 		"misplaced":                  {misplaced(13000), reason.NotCompat},
 		"misplaced, and relied on":   {misplaced(13010), ""},
 		"Orin, and a server's build": {jetson(true), reason.Platform},
 		"Thor, and a server's build": {jetson(false), ""},
 	} {
-		facts := Facts{Policy: config.Newest, Host: Host{
+		facts := Facts{Policy: config.Newest, Host: predict.Host{
 			Platform: driver.Linux, Release: "580.95.05", HasSet: true, CUDA: 13000,
 			GPUs: []driver.GPU{{Model: "Tesla T4", Capability: 75}},
 		}}
@@ -163,16 +164,9 @@ func TestObjections(t *testing.T) {
 	}
 }
 
-func needed(runtime driver.CUDA) func(*Facts, *Candidate) {
-	return func(f *Facts, _ *Candidate) {
-		f.Policy = config.Needed
-		f.Runtime = runtime
-	}
-}
-
 func misplaced(runtime driver.CUDA) func(*Facts, *Candidate) {
 	return func(f *Facts, c *Candidate) {
-		f.Runtime = runtime
+		f.Work.Runtimes = []cudart.Runtime{{CUDA: runtime}}
 		c.Flaw = reason.NotCompat.Because("it is in a system directory")
 		c.Misplaced = true
 	}
@@ -182,5 +176,49 @@ func jetson(nvGPU bool) func(*Facts, *Candidate) {
 	return func(f *Facts, _ *Candidate) {
 		f.Host.Platform = driver.Jetson
 		f.Host.NvGPU = nvGPU
+	}
+}
+
+func TestWhoGetsACompat(t *testing.T) {
+	images := []struct {
+		name      string
+		runtime   driver.CUDA
+		installer bool
+	}{{"bare", 0, false}, {"pip", 0, true}, {"suffices", 13000, true}, {"needs", 13010, false}}
+	for _, c := range []struct {
+		policy  config.Policy
+		foreign bool
+		want    string
+	}{
+		{config.Auto, false, "bare pip suffices needs"},
+		{config.Auto, true, "pip needs"},
+		{config.Newest, false, "bare pip suffices needs"},
+		{config.Newest, true, "bare pip suffices needs"},
+		{config.Needed, false, "bare pip needs"},
+		{config.Needed, true, "needs"},
+	} {
+		var served []string
+		for _, image := range images {
+			facts := Facts{Policy: c.policy, Installer: image.installer, Host: predict.Host{
+				Platform: driver.Linux, Release: "580.95.05", HasSet: true, CUDA: 13000,
+			}}
+			if image.runtime != 0 {
+				facts.Work.Runtimes = []cudart.Runtime{{CUDA: image.runtime}}
+			}
+			facts.Candidates = []Candidate{{
+				Release: "590.48.01", Note: driver.Note{CUDA: 13010, Branches: []int{580}}, Stored: c.foreign, Load: &Load{},
+			}}
+			choice := Choose(facts)
+			if choice.Winner == 0 {
+				served = append(served, image.name)
+			}
+			settled := c.policy == config.Newest || (c.policy == config.Auto && !c.foreign) || image.name == "needs"
+			if facts.DependsOnRuntime(choice) == settled {
+				t.Errorf("%+v, %s: want a wide search to be %v", c, image.name, !settled)
+			}
+		}
+		if got := strings.Join(served, " "); got != c.want {
+			t.Errorf("%+v: got %q", c, got)
+		}
 	}
 }

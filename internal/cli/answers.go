@@ -12,7 +12,7 @@ import (
 
 	"cudafit/internal/cli/hookflag"
 	"cudafit/internal/config"
-	"cudafit/internal/explain/verdict"
+	"cudafit/internal/cuda/verdict"
 	"cudafit/internal/hookspec"
 )
 

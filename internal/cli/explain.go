@@ -11,11 +11,12 @@ import (
 	"cudafit/internal/cli/table"
 	"cudafit/internal/explain"
 	"cudafit/internal/explain/contents"
-	"cudafit/internal/explain/image"
-	"cudafit/internal/explain/target"
+	"cudafit/internal/explain/whatif"
 	"cudafit/internal/host"
 	"cudafit/internal/probe"
 	"cudafit/internal/rootfs"
+	"cudafit/internal/source/image"
+	"cudafit/internal/source/target"
 )
 
 func explainCommand() *cli.Command {
@@ -110,7 +111,7 @@ func (v *variableList) Set(setting string) error {
 // hostsFor reads this host, or makes up those that were asked about.
 func hostsFor(c *cli.Context, driverRoot string) ([]*host.Host, error) {
 	if c.IsSet("driver") {
-		return explain.Assume(c.StringSlice("driver"), c.StringSlice("gpu"))
+		return whatif.Hosts(c.StringSlice("driver"), c.StringSlice("gpu"))
 	}
 	h, err := host.Read(driverRoot)
 	if errors.Is(err, host.ErrNoDriver) {
@@ -166,7 +167,7 @@ func newQuestion(c *cli.Context, t *target.Target) (*explain.Question, error) {
 		q.LegacyHook = new(c.Bool("legacy-hook"))
 	}
 	if c.IsSet("stored") {
-		q.Store, err = explain.AssumeStore(c.StringSlice("stored"))
+		q.Store, err = whatif.Store(c.StringSlice("stored"))
 		if err != nil {
 			return nil, err
 		}

@@ -9,9 +9,9 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"cudafit/internal/cli/table"
-	"cudafit/internal/explain"
 	"cudafit/internal/explain/fleet"
-	"cudafit/internal/explain/target"
+	"cudafit/internal/explain/whatif"
+	"cudafit/internal/source/target"
 )
 
 func runFleet(c *cli.Context) error {
@@ -76,7 +76,7 @@ func oneDriver(c *cli.Context) (string, error) {
 	case 0:
 		return "", nil
 	case 1:
-		_, err := explain.Assume(drivers, nil)
+		_, err := whatif.Hosts(drivers, nil)
 		return strings.TrimSpace(drivers[0]), err
 	}
 	return "", usage(c, "with --fleet or --running, name one --driver")

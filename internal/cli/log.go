@@ -15,11 +15,11 @@ import (
 
 	"cudafit/internal/cli/history"
 	"cudafit/internal/cli/table"
-	"cudafit/internal/explain/local"
 	"cudafit/internal/paths"
 	"cudafit/internal/report"
 	"cudafit/internal/report/logreader"
 	"cudafit/internal/report/match"
+	"cudafit/internal/source/local"
 )
 
 const followInterval = 200 * time.Millisecond
@@ -30,7 +30,7 @@ is shown in full, and gives the exit code: 0 for will work, 1 for will not work,
 What did this container get, and why?
    cudafit log train
 
-After a week in audit mode: which images would cudafit mend, change, leave alone, or be of no help to?
+After a week in audit mode: which images would cudafit fix, change, leave alone, or be of no help to?
    cudafit log --summary --since 7d`
 
 func logCommand() *cli.Command {
@@ -106,8 +106,8 @@ func runLog(c *cli.Context) error {
 // findLog takes the first log that exists: the configured one, this user's, and then the system's.
 func findLog(c *cli.Context) (string, error) {
 	settings, err := settingsOf(c, nil)
-	if err != nil {
-		return "", err
+	if err != nil && c.Command.Name == "log" { // the hook, too, goes on with the settings that are sound
+		notify(c, err.Error())
 	}
 	if c.IsSet("log-file") {
 		if !logExists(settings.LogFile) && !c.Bool("follow") {

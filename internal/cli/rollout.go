@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/urfave/cli/v2"
 
-	"cudafit/internal/explain"
+	"cudafit/internal/explain/whatif"
 )
 
 const rolloutHelp = `
@@ -51,7 +51,7 @@ func withRollout(command *cli.Command) *cli.Command {
 			return usage(c, "--stored describes a what-if host, and needs --driver")
 		}
 		// A mistake here would otherwise be blamed on each image or container in turn.
-		if _, err := explain.AssumeStore(c.StringSlice("stored")); err != nil {
+		if _, err := whatif.Store(c.StringSlice("stored")); err != nil {
 			return err
 		}
 		return run(c)

@@ -12,9 +12,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"cudafit/internal/cli/table"
-	"cudafit/internal/cudart"
+	"cudafit/internal/cuda/verdict"
 	"cudafit/internal/explain"
-	"cudafit/internal/explain/verdict"
 	"cudafit/internal/launch"
 	"cudafit/internal/report"
 )
@@ -151,8 +150,7 @@ func runEnv(c *cli.Context) error {
 		return err
 	}
 	result, err := launch.Prepare(launch.Request{Config: settings, Env: os.Environ(), Preload: c.Bool("preload")})
-	cannotRun := result.Runtime != nil && result.Runtime.Verdict == cudart.CannotRun
-	willNotWork := result.Host != nil && (result.Winner == nil || cannotRun)
+	willNotWork := result.Host != nil && result.Outcome.Fails()
 	tell(c, result)
 	if err != nil && willNotWork {
 		return cli.Exit(err.Error(), verdict.WillNotWork.ExitCode())

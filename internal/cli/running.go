@@ -9,12 +9,12 @@ import (
 
 	"cudafit/internal/cli/table"
 	"cudafit/internal/driver"
-	"cudafit/internal/explain/running"
-	"cudafit/internal/explain/target"
 	"cudafit/internal/explain/upgrade"
 	"cudafit/internal/host"
 	"cudafit/internal/report"
 	"cudafit/internal/report/match"
+	"cudafit/internal/source/running"
+	"cudafit/internal/source/target"
 )
 
 func runRunning(c *cli.Context) error {

@@ -4,6 +4,7 @@ package config
 import (
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -13,36 +14,40 @@ const DefaultPath = "/etc/cudafit/config.toml"
 
 // Config is the operator's settings. An empty path means the default.
 type Config struct {
-	Method      Method
-	Policy      Policy // for a container that sets none
-	Strict      bool
-	Audit       bool // decide and log, but change nothing
-	Verify      bool
-	DriverRoot  string
-	CompatDirs  []string // on the host
-	CompatStore string   // where `cudafit compat add` keeps its sets
-	LogFile     string
-	LogMaxMiB   int
-	CacheDir    string
+	Method        Method
+	Policy        Policy // for a container that sets none
+	ImagePolicies []ImagePolicy
+	WarnContainer bool // tell a container that cannot work why, on its standard error
+	Strict        bool
+	Audit         bool // decide and log, but change nothing
+	Verify        bool
+	DriverRoot    string
+	CompatDirs    []string // on the host
+	CompatStore   string   // where `cudafit compat add` keeps its sets
+	LogFile       string
+	LogMaxMiB     int
+	CacheDir      string
 }
 
 // Keys names the settings as the file does.
 var Keys = []string{
-	"method", "policy", "strict", "audit", "verify",
+	"method", "policy", "image_policy", "strict", "audit", "verify", "warn_container",
 	"driver_root", "compat_dirs", "compat_store", "log_file", "log_max_mib", "cache_dir",
 }
 
 // Default is what holds without a file.
-func Default() Config { return Config{Method: Auto, Policy: Newest, LogMaxMiB: 8} }
+func Default() Config {
+	return Config{Method: AutoMethod, Policy: Auto, WarnContainer: true, LogMaxMiB: 8}
+}
 
 // Method is how the winner is made to win.
 type Method string
 
 // The methods.
 const (
-	Auto     Method = "auto"     // register and cover
-	Ldconfig Method = "ldconfig" // register only
-	Mount    Method = "mount"    // cover only
+	AutoMethod Method = "auto"     // add names, and mount only where those do not do
+	Ldconfig   Method = "ldconfig" // register only
+	Mount      Method = "mount"    // cover only
 )
 
 // Policy is which set a container wants.
@@ -50,8 +55,9 @@ type Policy string
 
 // The policies.
 const (
+	Auto   Policy = "auto" // the image's own compat wins, and any other if the image needs it or may come to
 	Newest Policy = "newest"
-	Needed Policy = "needed" // a compat wins only if the image's CUDA runtime is newer than the host's CUDA
+	Needed Policy = "needed" // as Auto, but no compat wins where the host's driver is known to suffice
 	Host   Policy = "host"
 	Off    Policy = "off"
 )
@@ -63,12 +69,16 @@ const (
 )
 
 // ParsePolicy accepts a policy's name in any letter case.
-func ParsePolicy(text string) (Policy, error) { return oneOf(text, Newest, Needed, Host, Off) }
+func ParsePolicy(text string) (Policy, error) { return oneOf(text, Auto, Newest, Needed, Host, Off) }
 
-// PolicyFor gives a container's policy. The annotation comes first, since whoever starts the
-// container sets it, while an image can bake the variable in.
-func (c Config) PolicyFor(annotation, variable string) (Policy, error) {
-	for _, setting := range [][2]string{{PolicyAnnotation, annotation}, {PolicyVariable, variable}} {
+// PolicyFor gives a container's policy. The annotation comes first, since whoever starts the container sets
+// it, and the operator's rule for its image before the variable, which an image can bake in.
+func (c Config) PolicyFor(annotation, image, variable string) (Policy, error) {
+	var byImage Policy
+	if i := slices.IndexFunc(c.ImagePolicies, func(rule ImagePolicy) bool { return rule.matches(image) }); i >= 0 {
+		byImage = c.ImagePolicies[i].Policy
+	}
+	for _, setting := range [][2]string{{PolicyAnnotation, annotation}, {"", string(byImage)}, {PolicyVariable, variable}} {
 		if strings.TrimSpace(setting[1]) != "" {
 			policy, err := ParsePolicy(setting[1])
 			if err != nil {
@@ -80,7 +90,7 @@ func (c Config) PolicyFor(annotation, variable string) (Policy, error) {
 	return c.Policy, nil
 }
 
-// Set changes one setting, from the file or from a flag. compat_dirs gains one directory.
+// Set changes one setting, from the file or from a flag. compat_dirs and image_policy gain one item.
 // A bad value leaves the setting as it was.
 func (c *Config) Set(key, value string) error {
 	value = strings.TrimSpace(value)
@@ -88,13 +98,19 @@ func (c *Config) Set(key, value string) error {
 	var err error
 	switch key {
 	case "method":
-		next.Method, err = oneOf(value, Auto, Ldconfig, Mount)
+		next.Method, err = oneOf(value, AutoMethod, Ldconfig, Mount)
 	case "policy":
 		next.Policy, err = ParsePolicy(value)
 	case "strict":
 		next.Strict, err = boolean(value)
 	case "audit":
 		next.Audit, err = boolean(value)
+	case "warn_container":
+		next.WarnContainer, err = boolean(value)
+	case "image_policy":
+		var rule ImagePolicy
+		rule, err = parseImagePolicy(value)
+		next.ImagePolicies = append(slices.Clip(next.ImagePolicies), rule)
 	case "compat_store":
 		next.CompatStore, err = absolute(value)
 	case "verify":

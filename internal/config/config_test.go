@@ -16,11 +16,12 @@ log_max_mib = 1_024
 
 func TestSettingsAsPeopleSaveThem(t *testing.T) {
 	want := Config{
-		Method:     Mount,
-		Policy:     Newest,
-		Strict:     true,
-		CompatDirs: []string{"/opt/a", "/opt/b"},
-		LogMaxMiB:  1024,
+		Method:        Mount,
+		Policy:        Auto,
+		WarnContainer: true,
+		Strict:        true,
+		CompatDirs:    []string{"/opt/a", "/opt/b"},
+		LogMaxMiB:     1024,
 	}
 	for name, text := range map[string]string{
 		"plain":            sample,

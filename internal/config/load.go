@@ -41,13 +41,21 @@ func Parse(text []byte) (Config, error) {
 	parser.Reset(bytes.TrimPrefix(text, []byte("\xef\xbb\xbf")))
 	var first error
 	var seen []string
+	inImagePolicy := false
 	for parser.NextExpression() {
 		node := parser.Expression()
 		key, line := keyOf(&parser, node)
 		var err error
 		switch name := strings.ToLower(key); {
+		case node.Kind == unstable.Table && name == "image_policy":
+			inImagePolicy = true
 		case node.Kind != unstable.KeyValue:
-			err = fmt.Errorf("unknown section [%s]; settings stand at the top, in no section", key)
+			err = fmt.Errorf("unknown section [%s]; settings stand at the top, and the only section is [image_policy]", key)
+			inImagePolicy = false
+		case inImagePolicy && slices.Contains(Keys, name): // it counts, so that a slip does not switch audit off
+			err = errors.Join(fmt.Errorf("%s must stand above [image_policy]", name), c.assign(name, node.Value()))
+		case inImagePolicy:
+			err = c.Set("image_policy", key+"="+string(node.Value().Data))
 		case slices.Contains(seen, name):
 			err = fmt.Errorf("%s is set twice", name)
 		default:
@@ -93,7 +101,9 @@ func syntaxError(parser *unstable.Parser) error {
 func (c *Config) assign(key string, value *unstable.Node) error {
 	kind, form := unstable.String, "text in quotes"
 	switch key {
-	case "strict", "audit", "verify":
+	case "image_policy":
+		kind, form = unstable.Table, "a section of its own, [image_policy]"
+	case "strict", "audit", "verify", "warn_container":
 		kind, form = unstable.Bool, "true or false, without quotes"
 	case "log_max_mib":
 		kind, form = unstable.Integer, "a whole number"

@@ -25,7 +25,7 @@ func (s *Scanner) visit(unsafePath string) *Dir {
 		return dir
 	}
 	node, err := s.root.Stat(unsafePath)
-	if s.ok(err) && node.IsDir() && !node.Traits.Kernel && !isOwn(node.Path) {
+	if s.ok(err) && node.IsDir() && !node.Traits.Kernel && !s.isOwn(node) {
 		dir = s.dirs[dirID{node.ID, node.Mount}]
 		if dir == nil {
 			dir = s.read(node)
@@ -35,7 +35,10 @@ func (s *Scanner) visit(unsafePath string) *Dir {
 	return dir
 }
 
-func isOwn(dir string) bool { return strings.HasPrefix(dir, OwnDir+"/") && dir != DriverDir }
+// isOwn reports whether a directory is one of cudafit's without its mount, so that it leads to no winner.
+func (s *Scanner) isOwn(dir rootfs.Node) bool {
+	return strings.HasPrefix(dir.Path, OwnDir+"/") && dir.Path != DriverDir && dir.Mount == s.root.Top().Mount
+}
 
 // wanted picks the entries of a listing that matter.
 func (s *Scanner) wanted(name []byte) bool {

@@ -6,9 +6,9 @@ import (
 	"maps"
 	"testing"
 
+	"cudafit/internal/cuda/reason"
 	"cudafit/internal/discover"
 	"cudafit/internal/driver"
-	"cudafit/internal/driver/reason"
 	"cudafit/internal/rootfs"
 	"cudafit/tests/rig"
 	"cudafit/tests/rig/unstarted"

@@ -9,9 +9,6 @@ import (
 	"cudafit/internal/loader"
 )
 
-// maxPathDirs bounds the part of PATH that is searched for installations.
-const maxPathDirs = 64
-
 // systemPrefixes are on every PATH, and are no toolkit or environment.
 var systemPrefixes = []string{"/", "/usr", "/usr/local"}
 
@@ -22,14 +19,14 @@ func (s *Scanner) searchInstallations() {
 	for _, toolkit := range slices.Concat(s.glob("/usr/local/cuda*"), named(p, "CUDA_HOME", "CUDA_PATH")) {
 		s.toolkit(toolkit)
 	}
-	for _, prefix := range append(named(p, "CONDA_PREFIX", "MAMBA_ROOT_PREFIX"), "/opt/conda") {
-		s.conda(prefix)
-	}
 	for _, prefix := range named(p, "CONDA_PREFIX") {
 		s.activate(prefix + "/cuda-compat")
 	}
-	dirs := strings.SplitN(p.Getenv("PATH"), ":", maxPathDirs+1)
-	for _, dir := range dirs[:min(len(dirs), maxPathDirs)] {
+	s.deriving = true
+	for _, prefix := range append(named(p, "CONDA_PREFIX", "MAMBA_ROOT_PREFIX"), "/opt/conda") {
+		s.conda(prefix)
+	}
+	for _, dir := range p.List("PATH") {
 		s.prefixOnPath(path.Dir(path.Clean(p.Abs(dir))))
 	}
 	if strings.Contains(p.Program, "/") { // /opt/env/bin/python needs no PATH
@@ -38,7 +35,7 @@ func (s *Scanner) searchInstallations() {
 	for dir := range strings.SplitSeq(p.Getenv("CUDAFIT_COMPAT_DIRS"), ":") {
 		dir = strings.TrimSpace(dir)
 		if dir != "" {
-			s.activate(p.Abs(dir))
+			s.name(p.Abs(dir))
 		}
 	}
 }
@@ -62,8 +59,8 @@ func (s *Scanner) prefixOnPath(prefix string) {
 		s.environments(prefix + "/envs")
 		s.environments(s.inv.Process.Abs(".pixi/envs"))
 	case s.isConda(prefix):
-		s.conda(prefix)
 		s.activate(prefix + "/cuda-compat")
+		s.conda(prefix)
 	default:
 		s.toolkit(prefix)
 	}
@@ -130,7 +127,7 @@ func (s *Scanner) toolkit(unsafePath string) {
 		return
 	}
 	// Orin has a build of its own where the package serves two boards. The other one only loses.
-	ours, other := toolkit+"/compat", toolkit+"/compat_orin"
+	ours, other := unsafePath+"/compat", toolkit+"/compat_orin"
 	if s.options.Orin && s.root.Exists(other) {
 		ours, other = other, ours
 	}
@@ -153,6 +150,9 @@ func (s *Scanner) compat(unsafePath string) []*Dir {
 	if dir == nil {
 		return nil
 	}
+	if !dir.Compat {
+		dir.Guess = Guess{unsafePath, s.deriving}
+	}
 	dir.Compat = true
 	s.visit(unsafePath + "/lib")
 	files := s.visit(unsafePath + "/lib.real")
@@ -160,10 +160,19 @@ func (s *Scanner) compat(unsafePath string) []*Dir {
 		return []*Dir{dir}
 	}
 	files.Compat = true
+	files.Guess = Guess{unsafePath + "/lib.real", dir.Guess.Derived}
 	return []*Dir{dir, files}
 }
 
-// activate is compat for a directory that the image uses or that a setting names.
+// name is compat for a directory that a setting names.
+func (s *Scanner) name(unsafePath string) {
+	for _, dir := range s.compat(unsafePath) {
+		dir.Active = true
+		dir.Named = true
+	}
+}
+
+// activate is compat for a directory that the image uses.
 func (s *Scanner) activate(unsafePath string) {
 	for _, dir := range s.compat(unsafePath) {
 		dir.Active = true

@@ -20,6 +20,13 @@ const (
 	// sandboxes inside containers let through, while they replace /dev. It is the one part of OwnDir that is
 	// searched: an engine follows the links of an image that was committed under cudafit/gpu, and mounts there.
 	DriverDir = OwnDir + "/driver"
+	// InfoDir shows DecisionFile and links to the winner. It also stands in for DriverDir where the
+	// rootfs cannot be written.
+	InfoDir = "/dev/cudafit"
+	// RootInfoDir is InfoDir where /dev is not the container's own.
+	RootInfoDir = "/.cudafit"
+	// DecisionFile tells the container what was decided.
+	DecisionFile = "decision.json"
 )
 
 // Kind is what a file with a driver library's name turned out to be.
@@ -83,10 +90,19 @@ type Dir struct {
 
 	Compat     bool // it is where a compat package goes, or was named as such
 	Active     bool // it is a compat directory that the image uses or names, and no dormant environment's
+	Named      bool // a setting names it as a compat directory
+	Guess      Guess
 	IsSubdir   bool // it is among another's HWCaps or Legacy
 	OnPath     bool // it is on the loader's path
 	System     bool
 	OtherBoard bool // it is a Jetson compat directory for a board that this host is not
+}
+
+// Guess is how a compat directory was come upon that nothing names itself.
+type Guess struct {
+	Path string // as it was spelled
+	// Derived says that not even its toolkit or environment was named, but only something near that.
+	Derived bool
 }
 
 // Copy finds the library of the given name.
@@ -145,6 +161,7 @@ type Inventory struct {
 	Cached    []Cached
 	Cudart    []string // paths of the CUDA runtime libraries that the loader could reach
 
+	onHost bool            // see Options
 	byPath map[string]*Dir // by the paths that led there, as the image writes them
 }
 

@@ -51,7 +51,7 @@ func (inv *Inventory) In(dirs []string, name string) (Copy, bool) {
 			continue
 		}
 		for _, d := range append(slices.Clone(dir.HWCaps), dir) {
-			if level := path.Base(d.Path); d != dir && level != "x86-64-v3" && level != "x86-64-v2" {
+			if d != dir && path.Base(d.Path) == "x86-64-v4" {
 				continue
 			}
 			if c, ok := d.Copy(name); ok && c.Kind != Foreign {

@@ -22,6 +22,7 @@ type Options struct {
 	Supplied    []driver.Library // libraries to look for besides a set's members and its companions
 	MountPoints []string         // destinations of the container's mounts
 	HostRelease driver.Release   // mounted files of this release are the host's, and need not be opened
+	OnHost      bool             // the tree is this machine's, and no image
 	Orin        bool             // the host is a Jetson Orin, which has compat directories of its own
 }
 
@@ -40,13 +41,14 @@ type Scanner struct {
 	dirs     map[dirID]*Dir
 	files    map[string]*File // by resolved path
 	prefixes map[string]bool  // toolkits and environments that have been searched
+	deriving bool             // see Guess
 	copies   int
 	err      error // the first fatal error
 }
 
 func newScanner(root *rootfs.Root, p loader.Process, options Options) *Scanner {
 	s := &Scanner{
-		inv:      &Inventory{Root: root, Process: p, byPath: map[string]*Dir{}},
+		inv:      &Inventory{Root: root, Process: p, onHost: options.OnHost, byPath: map[string]*Dir{}},
 		root:     root,
 		options:  options,
 		stems:    make(map[string]bool, len(driver.Members)+len(driver.Companions)+len(options.Supplied)),
@@ -113,7 +115,7 @@ func (s *Scanner) Finish(kinds map[string]Kind) (*Inventory, error) {
 func ScanCompatDirs(root *rootfs.Root, p loader.Process, dirs []string) (*Inventory, error) {
 	s := newScanner(root, p, Options{})
 	for _, dir := range dirs {
-		s.activate(dir)
+		s.name(dir)
 	}
 	return s.Finish(nil)
 }

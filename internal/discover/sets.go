@@ -5,8 +5,8 @@ import (
 	"path"
 	"slices"
 
+	"cudafit/internal/cuda/reason"
 	"cudafit/internal/driver"
-	"cudafit/internal/driver/reason"
 	"cudafit/internal/rootfs"
 )
 
@@ -108,7 +108,7 @@ func (inv *Inventory) set(dir *Dir, libcuda Copy) Found {
 	found.Dormant = !dir.Active && !dir.OnPath
 	inPlace := placeFlaw(dir)
 	found.Misplaced = dir.OnPath && inPlace.Code == reason.NotCompat && found.Flaw.None() && inFiles.None()
-	found.Flaw = cmp.Or(found.Flaw, inPlace, inFiles)
+	found.Flaw = cmp.Or(inv.guessFlaw(dir), found.Flaw, inPlace, inFiles)
 	return found
 }
 
@@ -160,6 +160,36 @@ func (d *Dir) member(member driver.Member, release driver.Release) (Copy, bool) 
 	return d.Copy(member.SONAME(release))
 }
 
+// guessFlaw keeps a process from running code that another user or tenant has put where cudafit only guessed.
+func (inv *Inventory) guessFlaw(dir *Dir) reason.Reason {
+	if !dir.Compat || dir.Named || dir.OnPath {
+		return reason.Reason{}
+	}
+	const fix = "; name it in CUDAFIT_COMPAT_DIRS if you trust it"
+	top := inv.Root.Top()
+	ofImage := func(n rootfs.Node) bool { return n.Mount == top.Mount && (!inv.onHost || top.Traits.ReadOnly) }
+	paths := []string{dir.Guess.Path}
+	inVolume := !ofImage(dir.Node)
+	for _, c := range dir.Copies {
+		if !ofImage(c.Node) {
+			inVolume = true
+			paths = append(paths, c.Entry.Path)
+		}
+	}
+	switch {
+	case !inVolume:
+		return reason.Reason{}
+	case dir.Guess.Derived && !inv.onHost: // tenants are often all root, so the owner shows nothing
+		return reason.Untrusted.Because("it lies in a volume, which others may share, and nothing names it" + fix)
+	}
+	for _, p := range paths {
+		if part := inv.Root.Exposed(p, inv.Process.UID, ofImage); part != "" {
+			return reason.Untrusted.Because("other users can write or replace " + part + fix)
+		}
+	}
+	return reason.Reason{}
+}
+
 func placeFlaw(dir *Dir) reason.Reason {
 	switch {
 	case dir.OtherBoard:
@@ -198,4 +228,9 @@ func (inv *Inventory) accessFlaw(file rootfs.Node) reason.Reason {
 		return reason.Unreadable.Because("the container's user may not read " + file.Path + "; make it readable for all")
 	}
 	return reason.Reason{}
+}
+
+// LoadFlaw is why the container's dlopen of a copy would fail, or give a stub.
+func (inv *Inventory) LoadFlaw(c Copy) reason.Reason {
+	return cmp.Or(flawOf(c), inv.accessFlaw(c.Node))
 }

@@ -4,13 +4,14 @@ import (
 	"cmp"
 	"fmt"
 	"path/filepath"
-	"slices"
 
 	"cudafit/internal/choose"
-	"cudafit/internal/cudart"
+	"cudafit/internal/config"
+	"cudafit/internal/cuda/reason"
 	"cudafit/internal/discover"
 	"cudafit/internal/driver"
 	"cudafit/internal/loader"
+	"cudafit/internal/predict"
 	"cudafit/internal/rootfs"
 	"cudafit/internal/store"
 	"cudafit/internal/store/assess"
@@ -24,7 +25,6 @@ func (e *examination) checkStore() {
 		e.add(check, Failure, "the compat store cannot be read: "+err.Error(), "correct that, or compat_store in the settings")
 		return
 	}
-	var usable bool
 	for i, status := range assess.Sets(entries, e.Config, e.Prober) {
 		release := string(entries[i].Release)
 		if status.CanRun != assess.Yes {
@@ -32,26 +32,10 @@ func (e *examination) checkStore() {
 				"add it again if it is damaged, or run: cudafit compat remove "+release)
 			continue
 		}
-		usable = true
 		cuda, _ := driver.ParseCUDA(entries[i].CUDAVersion) // without one it serves no runtime
 		e.compats = append(e.compats, offer{filepath.Join(entries[i].Dir, driver.LibcudaSONAME), entries[i].Release, cuda})
 		e.add(check, OK, "the stored release "+release+" serves images that need up to CUDA "+entries[i].CUDAVersion, "")
 	}
-	if remedy, cuda := e.newestRemedy(); !usable && remedy != "" {
-		e.add(check, OK, "no stored set serves an image that has a CUDA "+cuda+" runtime and no compat; "+remedy, "")
-	}
-}
-
-// newestRemedy names the compat release that would take this host furthest.
-func (e *examination) newestRemedy() (text, cuda string) {
-	for _, branch := range slices.Backward(cudart.Branches()) {
-		runtime := cudart.OfBranch(branch)
-		remedy := e.mend(runtime)
-		if runtime > e.hostCUDA && remedy.Command != "" && remedy.Branch == branch {
-			return remedy.Text, runtime.String()
-		}
-	}
-	return "", ""
 }
 
 // checkCompatDir judges the sets in one of the host's directories by the hook's rules, and loads none.
@@ -67,6 +51,10 @@ func (e *examination) checkCompatDir(dir string) {
 		e.add(check, Unknown, dir+": "+err.Error(), "run cudafit doctor as root")
 		return
 	}
+	if err := machine.CheckGuarded(dir); err != nil {
+		e.add(check, Warning, err.Error(), "correct that, or "+fix)
+		return
+	}
 	sets := inventory.Sets()
 	switch {
 	case inventory.Dir(dir) == nil:
@@ -76,7 +64,9 @@ func (e *examination) checkCompatDir(dir string) {
 	}
 	for _, set := range sets {
 		path := set.Libcuda().Path
-		if why := e.objection(choose.Candidate{Path: path, Release: set.Release, Note: set.Note, Flaw: set.Flaw}); why != "" {
+		oldest, _ := driver.OldestGPU(machine, set.Libcuda()) // without it the branch decides, as in the hook
+		candidate := choose.Candidate{Path: path, Release: set.Release, Note: set.Note, Flaw: set.Flaw, OldestGPU: oldest}
+		if why := e.objection(candidate); why != "" {
 			e.add(check, Warning, path+" is of no use: "+why, fix)
 			continue
 		}
@@ -87,16 +77,22 @@ func (e *examination) checkCompatDir(dir string) {
 
 // objection is empty if the candidate could win on at least one GPU.
 func (e *examination) objection(c choose.Candidate) string {
-	facts := choose.Facts{Host: choose.Host{
-		Platform: e.host.Platform, Release: e.host.Release, HasSet: e.host.Set != nil, CUDA: e.hostCUDA,
-	}}
-	why := facts.Objection(c)
-	for i := range e.gpus {
-		facts.Host.GPUs = e.gpus[i : i+1]
-		why = facts.Objection(c)
-		if why.None() {
+	var why reason.Reason
+	for _, card := range e.facts().Cards() {
+		facts := choose.Facts{Host: e.facts(), Policy: config.Newest}
+		if len(facts.Host.GPUs) > 0 {
+			facts.Host.GPUs = []driver.GPU{card}
+		}
+		if why = facts.Objection(c); why.None() {
 			break
 		}
 	}
 	return why.Detail
+}
+
+// facts is the host as a container with all its GPUs has it.
+func (e *examination) facts() predict.Host {
+	facts := e.host.ForPrediction(e.gpus)
+	facts.CUDA = e.hostCUDA
+	return facts
 }

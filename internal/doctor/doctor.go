@@ -7,9 +7,9 @@ import (
 
 	"cudafit/internal/cli/table"
 	"cudafit/internal/config"
+	"cudafit/internal/cuda/verdict"
 	"cudafit/internal/driver"
 	"cudafit/internal/engine"
-	"cudafit/internal/explain/verdict"
 	"cudafit/internal/host"
 	"cudafit/internal/probe"
 	"cudafit/internal/report"

@@ -8,9 +8,10 @@ import (
 	"path"
 	"strings"
 
-	"cudafit/internal/cudart"
+	"cudafit/internal/cuda/cudart"
 	"cudafit/internal/driver"
 	"cudafit/internal/host"
+	"cudafit/internal/predict"
 	"cudafit/internal/probe"
 	"cudafit/internal/rootfs"
 )
@@ -38,8 +39,11 @@ func (e *examination) checkLibraries() {
 	const check = "libraries"
 	h := e.host
 	if h.Set == nil {
-		detail, fix, _ := strings.Cut(h.Missing.Error(), "; ")
-		e.add(check, Failure, detail, cmp.Or(fix, reinstall))
+		lack, known := errors.AsType[*host.Lack](h.Missing)
+		if !known {
+			lack = &host.Lack{Cause: h.Missing.Error(), Fix: reinstall}
+		}
+		e.add(check, Failure, lack.Cause, lack.Fix)
 		return
 	}
 	dir := h.Root.HostPath(h.Set.Dir)
@@ -81,7 +85,7 @@ func (e *examination) checkGPUs() {
 			"see what dmesg says of NVRM; in a virtual machine, attach the GPU")
 		return
 	}
-	brands := map[int]driver.Brand{}
+	answers := map[int]probe.Device{}
 	if nvml, ok := h.NVML(); ok {
 		devices, err := e.Prober.Devices(h.Root.HostPath(nvml.Path))
 		if err != nil && !errors.Is(err, probe.ErrNotTried) {
@@ -89,14 +93,22 @@ func (e *examination) checkGPUs() {
 				"run nvidia-smi, which says why")
 		}
 		for _, device := range devices {
-			brands[device.Minor] = device.Brand
+			answers[device.Minor] = device
 		}
 	}
 	for _, gpu := range h.GPUs {
 		name := fmt.Sprintf("GPU %d (%s)", gpu.Minor, cmp.Or(gpu.Model, "unknown"))
-		gpu.Brand = brands[gpu.Minor]
+		gpu.Brand = answers[gpu.Minor].Brand
+		gpu.Capability = answers[gpu.Minor].Capability
 		e.gpus = append(e.gpus, gpu)
-		switch {
+		alone := h.ForPrediction([]driver.GPU{gpu})
+		last := alone.GPUs[0].Capability.Branches().Last
+		switch outcome := predict.Outcome(alone, predict.Set{Own: true}, predict.Work{}); {
+		case outcome.Fails():
+			e.add("gpu", Failure, outcome.Text, "install a driver of a branch that supports it")
+		case last != 0 && gpu.RunsCompat(driver.Note{}):
+			e.add("gpu", OK, fmt.Sprintf("%s supports forward compatibility up to branch %d, and runtimes up to CUDA %v",
+				name, last, driver.CUDA(alone.GPUs[0].Capability.Toolkits().Last)), "")
 		case !gpu.Identified():
 			e.add("gpu", Warning, name+" is of an unknown model, so no compat is chosen for it",
 				"install the driver's libnvidia-ml, and run nvidia-smi once")

@@ -7,8 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"cudafit/internal/cudart"
+	"cudafit/internal/cuda/cudart"
 	"cudafit/internal/driver"
+	"cudafit/internal/predict"
 	"cudafit/internal/report"
 	"cudafit/internal/report/logreader"
 )
@@ -30,7 +31,7 @@ func (e *examination) checkRuntimes() {
 			c := failed[runtime]
 			detail := fmt.Sprintf("the CUDA %s runtime of %s cannot run on this host (error 35)",
 				runtime, cmp.Or(c.Image, c.Name, c.ID))
-			e.add(check, Warning, detail, e.mend(runtime).Text)
+			e.add(check, Warning, detail, e.facts().Remedy(runtime).Text)
 		}
 	}
 }
@@ -56,15 +57,8 @@ func failedRuntimes(log string, since time.Time) (map[driver.CUDA]report.Contain
 func (e *examination) starts(runtime driver.CUDA) bool {
 	sets := append([]offer{{release: e.host.Release, cuda: e.hostCUDA}}, e.compats...)
 	return slices.ContainsFunc(sets, func(set offer) bool {
-		verdict, _ := cudart.Judge(runtime, set.cuda, set.release)
-		return verdict != cudart.CannotRun
+		work := predict.Work{Runtimes: []cudart.Runtime{{CUDA: runtime}}}
+		// The checks of the store and of compat_dirs have found that each runs on this kernel driver.
+		return !predict.Outcome(e.facts(), predict.Set{Own: true, Release: set.release, CUDA: set.cuda}, work).Fails()
 	})
-}
-
-func (e *examination) mend(runtime driver.CUDA) cudart.Remedy {
-	gpus := slices.Clone(e.gpus)
-	for i, card := range gpus {
-		gpus[i].Capability = e.host.Capability(card)
-	}
-	return cudart.Mend(runtime, cudart.Host{Platform: e.host.Platform, Release: e.host.Release, GPUs: gpus})
 }

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"cudafit/internal/gpu"
+	"cudafit/internal/cuda/gpu"
 )
 
 // Brand is NVML's nvmlBrandType_t. Zero means that NVML was not asked or did not know.

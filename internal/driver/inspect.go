@@ -3,8 +3,8 @@ package driver
 import (
 	"fmt"
 
+	"cudafit/internal/cuda/gpu"
 	"cudafit/internal/elfinfo"
-	"cudafit/internal/gpu"
 	"cudafit/internal/rootfs"
 )
 

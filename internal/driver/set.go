@@ -123,3 +123,6 @@ func (s *Set) Lacks() []Member {
 	}
 	return lacking
 }
+
+// HasFiles is false for a set that has been made up, of which only the release and the note are known.
+func (s *Set) HasFiles() bool { return s.Libcuda().Size != 0 }

@@ -3,15 +3,14 @@
 package explain
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 
-	"cudafit/internal/driver"
-	"cudafit/internal/explain/fatbin"
-	"cudafit/internal/explain/target"
-	"cudafit/internal/explain/verdict"
+	"cudafit/internal/cuda/gpucode"
+	"cudafit/internal/cuda/verdict"
+	"cudafit/internal/predict"
 	"cudafit/internal/report"
+	"cudafit/internal/source/target"
 )
 
 // Format is the version of the JSON. Fields may be added without raising it.
@@ -55,20 +54,20 @@ type Answer struct {
 	GPUCode  []GPUCode     `json:"gpu_code,omitempty"`
 	Warnings []report.Text `json:"warnings,omitempty"`
 
-	cause    string // of a verdict other than "will work"
-	byLoader bool   // cudafit makes no choice, and Winner is only what the loader takes
+	problem  predict.Finding
+	byLoader bool // cudafit makes no choice, and Winner is only what the loader takes
 }
 
 // GPUCode is how the GPU code of one file suits one model of GPU, under the winner.
 type GPUCode struct {
-	Path    report.Text    `json:"path"`
-	Main    bool           `json:"main"` // it is the program, a library that it links to, or a framework's main library
-	Targets []string       `json:"targets"`
-	GPU     string         `json:"gpu"` // its compute capability
-	Outcome fatbin.Outcome `json:"outcome"`
-	Taken   string         `json:"taken,omitempty"` // the target that the driver picks
-	Error   int            `json:"error,omitempty"`
-	Detail  report.Text    `json:"detail,omitempty"`
+	Path    report.Text     `json:"path"`
+	Main    bool            `json:"main"` // it is the program, a library that it links to, or a framework's main library
+	Targets []string        `json:"targets"`
+	GPU     string          `json:"gpu"` // its compute capability
+	Outcome gpucode.Outcome `json:"outcome"`
+	Taken   string          `json:"taken,omitempty"` // the target that the driver picks
+	Error   int             `json:"error,omitempty"`
+	Detail  report.Text     `json:"detail,omitempty"`
 }
 
 // Library is a libcuda, with what --verify and --symbol found out about it.
@@ -77,14 +76,6 @@ type Library struct {
 	Init       *int            `json:"cuinit,omitempty"`
 	Symbols    map[string]bool `json:"symbols,omitempty"`
 	ProbeError report.Text     `json:"probe_error,omitempty"`
-}
-
-// cuda is the library's CUDA version. It is unknown for nil.
-func (l *Library) cuda() driver.CUDA {
-	if l == nil {
-		return 0
-	}
-	return parseCUDA(l.CUDAVersion)
 }
 
 // Without is what the loader gives where cudafit does nothing.
@@ -97,14 +88,8 @@ type Without struct {
 	Error         int             `json:"error,omitempty"` // CUDA's number for it
 	Detail        report.Text     `json:"detail"`
 
-	takes, cause string // the two halves of Detail
-}
-
-func (w *Without) finding() finding {
-	if w.Verdict == verdict.WillWork {
-		return finding{}
-	}
-	return finding{w.Verdict, w.Error, w.cause}
+	takes   string // the first half of Detail
+	problem predict.Finding
 }
 
 // NewReport gathers the answers for a target.
@@ -141,29 +126,16 @@ func (a *Answer) warn(text string) {
 }
 
 // conclude sets the verdict, which is "will work" if there is no finding.
-func (a *Answer) conclude(f finding, summary string) {
-	a.Verdict = cmp.Or(f.verdict, verdict.WillWork)
-	a.Error = f.code
+func (a *Answer) conclude(f predict.Finding, summary string) {
+	a.Verdict = f.Answer()
+	a.Error = f.Error
 	a.Summary = report.Text(oneLine(summary))
-	a.cause = f.text
+	a.problem = f
 }
 
-// dropRepeats takes out the warnings that the summary gives anyway.
-func (a *Answer) dropRepeats() {
-	a.Warnings = slices.DeleteFunc(a.Warnings, func(warning report.Text) bool {
-		return strings.Contains(string(a.Summary), string(warning))
-	})
-}
-
-// oneLine undoes errors.Join, which puts each error on a line of its own, even the same one twice.
+// oneLine undoes errors.Join, which puts each error on a line of its own.
 func oneLine(text string) string {
-	line := ""
-	for part := range strings.SplitSeq(text, "\n") {
-		if !strings.Contains(line, part) {
-			line += "; " + part
-		}
-	}
-	return strings.TrimPrefix(line, "; ")
+	return strings.Join(slices.Compact(strings.Split(text, "\n")), "; ")
 }
 
 // take copies a decision of the hook's.

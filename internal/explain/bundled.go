@@ -5,11 +5,12 @@ import (
 	"fmt"
 	"slices"
 
-	"cudafit/internal/choose"
-	"cudafit/internal/cudart"
+	"cudafit/internal/cuda/cudart"
+	"cudafit/internal/cuda/reason"
 	"cudafit/internal/discover"
 	"cudafit/internal/driver"
 	"cudafit/internal/explain/contents"
+	"cudafit/internal/predict"
 	"cudafit/internal/rootfs"
 )
 
@@ -43,32 +44,39 @@ var unbundle = map[string]string{
 }
 
 // judgeBundled foresees what becomes of the programs that bring their own libcuda.
-func (in *inquiry) judgeBundled() finding {
-	var findings []finding
+func (in *inquiry) judgeBundled() predict.Finding {
+	var findings []predict.Finding
 	for _, b := range in.bundled {
 		bundles := b.By + " bundles " + b.File.Path + " out of cudafit's reach"
 		f := in.tryBundled(b)
-		if f.none() {
+		if f.None() {
 			in.warn(bundles + ", which works only while the host runs that very release; " + unbundle[b.By])
 			continue
 		}
-		f.text = f.after(bundles) + "; " + unbundle[b.By]
+		f.Text = f.After(bundles) + "; " + unbundle[b.By]
+		f.Relative = false
+		f.Cause = predict.Other
 		findings = append(findings, f)
 	}
-	return worst(findings...)
+	return predict.Worst(findings...)
 }
 
-func (in *inquiry) tryBundled(b bundledCopy) finding {
-	cuda := cmp.Or(b.note.CUDA, cudart.OfBranch(b.Release.Branch()))
-	tooOld := in.judgeRuntime(cuda, b.Release)
+func (in *inquiry) tryBundled(b bundledCopy) predict.Finding {
+	set := predict.Set{Release: b.Release, Note: b.note, CUDA: cmp.Or(b.note.CUDA, cudart.OfBranch(b.Release.Branch()))}
+	doubt := predict.Doubt("which crashes if it gets the PTX compiler of another release").OfLibcuda()
 	switch {
 	case b.stub:
-		return stubFailure()
+		set.Flaw = reason.Stub.Because("")
 	case b.Release == in.host.Release && b.Release != "":
-		return tooOld
-	case b.Release == "" && (cuda == 0 || cuda == in.survey.Facts.Host.CUDA):
-		return worst(tooOld, doubt("which works only if it is of the host's very release"))
+		set.Own = true
+		doubt = predict.Finding{}
+	case b.Release == "" && (set.CUDA == 0 || set.CUDA == in.facts.Host.CUDA):
+		set.Own = true
+		doubt = predict.Doubt("which works only if it is of the host's very release").OfLibcuda()
 	}
-	mixed := doubt("which crashes if it gets the PTX compiler of another release")
-	return worst(tooOld, in.tryInit(choose.Candidate{Release: b.Release, Note: b.note}), mixed)
+	work := predict.Work{Runtimes: in.facts.Work.Runtimes}
+	if outcome := predict.Outcome(in.facts.Host, set, work); outcome.Fails() {
+		return outcome
+	}
+	return doubt
 }

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"slices"
 
+	"cudafit/internal/cuda/reason"
 	"cudafit/internal/driver"
-	"cudafit/internal/driver/reason"
 	"cudafit/internal/probe"
 	"cudafit/internal/report"
 )
@@ -81,7 +81,7 @@ func (in *inquiry) examine(library *Library, set *driver.Set) {
 // load trusts only the files that were found on the host itself.
 func (in *inquiry) load(set *driver.Set, request probe.Request) (answer probe.Answer, err error) {
 	switch {
-	case in.host.Assumed && set.Libcuda().Size == 0:
+	case !set.HasFiles():
 		err = errors.New("a what-if host has no library to load")
 	case set != in.host.Set:
 		answer, err = in.Prober.Load(set.Root, set.Libcuda(), request)

@@ -2,20 +2,24 @@ package explain
 
 import (
 	"errors"
-	"strings"
 
+	"cudafit/internal/account"
+	"cudafit/internal/choose"
 	"cudafit/internal/config"
-	"cudafit/internal/cudart"
+	"cudafit/internal/cuda/reason"
+	"cudafit/internal/cuda/verdict"
 	"cudafit/internal/decide"
 	"cudafit/internal/driver"
-	"cudafit/internal/driver/reason"
 	"cudafit/internal/explain/contents"
-	"cudafit/internal/explain/target"
-	"cudafit/internal/explain/verdict"
+	"cudafit/internal/explain/whatif"
 	"cudafit/internal/host"
 	"cudafit/internal/plan"
+	"cudafit/internal/plan/gather"
+	"cudafit/internal/predict"
 	"cudafit/internal/probe"
 	"cudafit/internal/rootfs"
+	"cudafit/internal/runtimes"
+	"cudafit/internal/source/target"
 	"cudafit/internal/survey"
 )
 
@@ -37,7 +41,7 @@ type Question struct {
 
 	// These do not depend on the host, and are searched for once.
 	searched bool
-	runtimes []cudart.Runtime
+	runtimes *runtimes.Found
 	contents contents.Contents
 }
 
@@ -45,9 +49,11 @@ type Question struct {
 type inquiry struct {
 	*Question
 	*Answer
-	host    *host.Host
-	survey  *survey.Survey
-	bundled []bundledCopy
+	host      *host.Host
+	survey    *survey.Survey
+	surveyErr error
+	facts     choose.Facts // the survey's, with what only explain searches for
+	bundled   []bundledCopy
 }
 
 // Ask answers the question for a host. An error means that nothing can be said.
@@ -57,7 +63,7 @@ func (q *Question) Ask(h *host.Host) (*Answer, error) {
 		return nil, errors.New("the container runs under Kata or gVisor, " +
 			"which cudafit leaves alone and cannot see into")
 	}
-	in := &inquiry{Question: q, Answer: &Answer{WhatIf: h.Assumed}, host: h}
+	in := &inquiry{Question: q, Answer: &Answer{WhatIf: whatif.Is(h)}, host: h}
 	for _, warning := range t.Warnings {
 		in.warn(warning)
 	}
@@ -71,62 +77,69 @@ func (q *Question) Ask(h *host.Host) (*Answer, error) {
 		return nil, err
 	}
 	in.listCode()
-	in.dropRepeats()
 	return in.Answer, t.Err()
 }
 
 // followHook answers for a container that the hook has yet to serve, by the hook's own steps.
 func (in *inquiry) followHook() error {
 	t := in.Target
-	policy, policyErr := in.Config.PolicyFor(t.Policy, t.Process.Getenv(config.PolicyVariable))
+	policy, policyErr := in.Config.PolicyFor(t.Policy, t.Image, t.Process.Getenv(config.PolicyVariable))
 	in.Policy = string(policy)
-	var surveyErr error
-	in.survey, surveyErr = survey.Take(in.input(policy))
-	if err := in.search(); err != nil {
+	if err := in.takeSurvey(policy); err != nil {
 		return err
 	}
-	in.take(in.survey.Decision())
+	in.take(account.Decision(in.survey))
 	in.examineAll()
 	in.compareWithout()
-	in.decide(in.situation(policy).WithTrouble(policyErr), surveyErr)
+	in.decide(in.situation(policy).WithTrouble(policyErr), in.surveyErr)
 	in.doubtAssumptions()
 	return nil
 }
 
-// search looks further than the hook has time for: for runtimes, GPU code and bundled copies of libcuda.
-func (in *inquiry) search() (err error) {
-	t, inventory := in.Target, in.survey.Inventory
+// takeSurvey takes the hook's survey, and then looks further than the hook has time for: for GPU code and bundled
+// copies of libcuda. An error is one of those searches; the survey's own is part of the answer.
+func (in *inquiry) takeSurvey(policy config.Policy) error {
+	t := in.Target
+	s, err := survey.Take(in.input(policy))
+	in.survey, in.surveyErr = &s, err
 	if !in.searched {
 		in.contents, err = in.Finder.Find(contents.Container{Root: t.Root, Process: t.Process, Streamed: t.Streamed})
 		if err != nil {
 			return err
 		}
-		in.runtimes = withLinkedRuntime(cudart.Search(t.Root, t.Process, inventory.Cudart), in.contents.Code)
+		// Where the hook has not searched the whole image, no runtime there could change its choice.
+		in.runtimes = new(s.Found.Widen(t.Root, t.Process))
 		in.searched = true
 	}
+	in.facts = s.Facts
+	work := &in.facts.Work
+	work.Runtimes = withLinkedRuntime(in.runtimes.Runtimes, in.contents.Code)
+	work.RuntimeGap = in.runtimes.Gap()
+	work.Code = in.contents.Code
 	for _, gap := range in.contents.Gaps {
+		work.CodeGap = gap
 		in.warn(gap)
 	}
-	in.bundled, err = inspectBundled(inventory, in.contents.Bundled)
+	in.bundled, err = inspectBundled(s.Inventory, in.contents.Bundled)
 	return err
 }
 
 func (in *inquiry) input(policy config.Policy) survey.Input {
 	t := in.Target
 	gpus := in.host.GPUs
-	if t.Nodes != nil && t.Nodes.Any() && !in.host.Assumed {
+	if t.Nodes != nil && t.Nodes.Any() && !in.WhatIf {
 		gpus = in.host.Select(t.Nodes.Minors)
 	}
 	settings := in.Config
-	settings.Verify = (in.Verify || settings.Verify) && !in.host.Assumed
+	settings.Verify = (in.Verify || settings.Verify) && !in.WhatIf
 	var assumedStore []driver.Set
-	if in.host.Assumed {
+	if in.WhatIf {
 		assumedStore = in.Store
 	}
 	return survey.Input{
 		Root: t.Root, Process: t.Process, MountPoints: t.MountPoints,
-		Host: in.host, GPUs: gpus, Machine: in.Machine, AssumedStore: assumedStore,
-		Settings: settings, Policy: policy, Supplying: t.Supplying && !in.host.Assumed, Prober: in.Prober,
+		Host: in.host, GPUs: gpus, Machine: in.Machine, Store: assumedStore, Later: in.later(), Runtimes: in.runtimes,
+		Settings: settings, Policy: policy, Supplying: t.Supplying && !in.WhatIf, Prober: in.Prober,
 	}
 }
 
@@ -135,7 +148,7 @@ func (in *inquiry) situation(policy config.Policy) decide.Situation {
 	t := in.Target
 	access := decide.Granted
 	switch {
-	case t.Nodes != nil && !t.Nodes.Any() && !in.host.Assumed:
+	case t.Nodes != nil && !t.Nodes.Any() && !in.WhatIf:
 		access = decide.NoGPU
 	case t.Incidental:
 		access = decide.Incidental
@@ -149,7 +162,7 @@ func (in *inquiry) situation(policy config.Policy) decide.Situation {
 func (in *inquiry) decide(situation decide.Situation, surveyErr error) {
 	s := in.survey
 	if situation.NeedsSurvey() {
-		situation = s.Inform(situation, surveyErr)
+		situation = account.Inform(s, situation, surveyErr)
 	}
 	if decide.Decide(situation).Action == decide.Act {
 		situation = situation.WithTrouble(in.tryPlan())
@@ -158,7 +171,7 @@ func (in *inquiry) decide(situation decide.Situation, surveyErr error) {
 	decision.Why = oneLine(decision.Why)
 	in.Action = decision.Action.String()
 	in.listRuntimes()
-	fail := func(why string) { in.conclude(failure(0, why), why) }
+	fail := func(why string) { in.conclude(predict.Failure(0, why), why) }
 	switch {
 	case decision.Action == decide.Ignore && situation.Access == decide.NoGPU:
 		fail("the container has no GPU, so cudafit leaves it alone; " +
@@ -174,8 +187,11 @@ func (in *inquiry) decide(situation decide.Situation, surveyErr error) {
 		}
 	case in.started():
 		in.judgeWinner()
-		would := strings.Replace(in.Verdict.Words(), "could not tell", "may work", 1)
-		in.conclude(in.Without.finding(), "cudafit did not serve this container, and "+string(in.Without.Detail)+
+		would := in.Verdict.Words()
+		if in.Verdict == verdict.CouldNotTell {
+			would = "may work"
+		}
+		in.conclude(in.Without.problem, "cudafit did not serve this container, and "+string(in.Without.Detail)+
 			". Started with cudafit it "+would+": "+string(in.Summary))
 	default:
 		in.Applied = true
@@ -185,7 +201,7 @@ func (in *inquiry) decide(situation decide.Situation, surveyErr error) {
 
 // tryPlan says why the hook could not make the winner win.
 func (in *inquiry) tryPlan() error {
-	input, err := in.survey.PlanInput()
+	input, err := gather.Input(in.survey)
 	if err != nil {
 		return err
 	}
@@ -218,5 +234,5 @@ func (in *inquiry) standAside(decision decide.Decision) {
 		does = "cudafit supplies the host's driver and makes no choice"
 		in.Applied = true
 	}
-	in.conclude(in.Without.finding(), does+" ("+decision.Why+"), and "+string(in.Without.Detail))
+	in.conclude(in.Without.problem, does+" ("+decision.Why+"), and "+string(in.Without.Detail))
 }

@@ -7,70 +7,28 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"runtime"
 	"slices"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
 
+	"cudafit/internal/cuda/gpu"
 	"cudafit/internal/driver"
-	"cudafit/internal/explain/target"
-	"cudafit/internal/gpu"
+	"cudafit/internal/hookspec"
+	"cudafit/internal/predict"
+	"cudafit/internal/source/target"
 )
 
-// identified is the container's GPUs, each with its capability where that is known.
-func (in *inquiry) identified() []driver.GPU {
-	gpus := slices.Clone(in.survey.Facts.Host.GPUs) // with NVML's word, if the choice asked for it
-	for i, card := range gpus {
-		gpus[i].Capability = in.host.Capability(card)
-	}
-	return gpus
-}
-
-// cards lists one GPU of each model. There is always one, although WSL2 and a Jetson list none.
-func (in *inquiry) cards() []driver.GPU {
-	var cards []driver.GPU
-	for _, card := range in.identified() {
-		alike := func(other driver.GPU) bool { return other.Model == card.Model && other.Capability == card.Capability }
-		if !slices.ContainsFunc(cards, alike) {
-			cards = append(cards, card)
+// judgeProcessor is for a GPU that is built onto another kind of processor than that of the images which can be read here.
+func (in *inquiry) judgeProcessor() predict.Finding {
+	for _, card := range in.host.GPUs {
+		if model, _ := gpu.Find(card.Model); in.WhatIf && model.OnArm() && runtime.GOARCH != "arm64" {
+			return predict.Doubt("the " + card.Model + " has an arm64 processor, and cudafit here can judge only images for " +
+				runtime.GOARCH)
 		}
 	}
-	switch {
-	case len(cards) > 0:
-		return cards
-	case in.host.Orin:
-		return []driver.GPU{{Model: "Jetson Orin", Capability: gpu.OfModel("Orin")}}
-	}
-	return []driver.GPU{{}}
-}
-
-// nameOf gives "the Tesla T4 (sm_75)".
-func nameOf(card driver.GPU) string {
-	capability := card.Capability.String()
-	switch {
-	case capability == "":
-		return "the " + cmp.Or(card.Model, "GPU")
-	case card.Model == "" || card.Model == capability:
-		return "a GPU of " + capability
-	}
-	return "the " + card.Model + " (" + capability + ")"
-}
-
-// judgeKernelDriver asks whether the host's driver supports the GPUs. No compat can make up for that.
-func (in *inquiry) judgeKernelDriver() finding {
-	branch := in.host.Release.Branch()
-	for _, card := range in.cards() {
-		supported := card.Capability.Branches()
-		switch {
-		case in.host.Platform != driver.Linux || supported.Holds(branch):
-		case branch < supported.First:
-			return failure(0, fmt.Sprintf("driver branch %d is older than %s, which needs branch %d or later",
-				branch, nameOf(card), supported.First))
-		default:
-			return failure(0, fmt.Sprintf("driver branch %d does not support %s: branch %d is the last for %s",
-				branch, nameOf(card), supported.Last, card.Capability.Architecture()))
-		}
-	}
-	return finding{}
+	return predict.Finding{}
 }
 
 // The device nodes that CUDA needs besides the GPU's own. nvidia-smi does without the second, whose
@@ -78,12 +36,13 @@ func (in *inquiry) judgeKernelDriver() finding {
 const (
 	controlNode = "/dev/nvidiactl"
 	uvmNode     = "/dev/nvidia-uvm"
+	nodeError   = 999
 )
 
 // judgeNodes looks for nvidia-uvm on the host and in the container.
-func (in *inquiry) judgeNodes() finding {
-	if in.host.Platform != driver.Linux || in.hasHook(isLegacyHook) { // that loads the module and makes the nodes
-		return finding{}
+func (in *inquiry) judgeNodes() predict.Finding {
+	if in.host.Platform != driver.Linux || in.hasHook(hookspec.IsLegacy) { // that loads the module and makes the nodes
+		return predict.Finding{}
 	}
 	devDir := cmp.Or(in.host.DevDir, "/dev")
 	onHost := func(node string) bool {
@@ -98,12 +57,34 @@ func (in *inquiry) judgeNodes() finding {
 		if lacking {
 			in.warn(lack)
 		}
-	case !onHost(uvmNode) && !in.host.Assumed && !in.containerHas(uvmNode):
-		return failure(unknownError, "the host has no "+uvmNode+fails+"as root, run: nvidia-modprobe -u -c 0")
+	case !onHost(uvmNode) && !in.WhatIf && !in.containerHas(uvmNode):
+		return predict.Failure(nodeError, "the host has no "+uvmNode+fails+"as root, run: nvidia-modprobe -u -c 0")
 	case lacking:
-		return failure(unknownError, lack)
+		return predict.Failure(nodeError, lack)
 	}
-	return finding{}
+	return in.judgeUVMNumber(devDir)
+}
+
+// judgeUVMNumber is for a spec from before a reboot. The kernel gives nvidia-uvm whichever major number is free.
+func (in *inquiry) judgeUVMNumber(devDir string) predict.Finding {
+	var now unix.Stat_t
+	if in.WhatIf || unix.Stat(devDir+"/"+path.Base(uvmNode), &now) != nil || now.Mode&unix.S_IFMT != unix.S_IFCHR {
+		return predict.Finding{}
+	}
+	var major int64
+	if node, err := in.Target.Root.Stat(uvmNode); err == nil && node.IsCharDevice() && in.started() {
+		major = int64(unix.Major(node.Device))
+	}
+	if spec := in.Target.Spec; spec != nil {
+		if i := slices.IndexFunc(spec.Linux.Devices, func(d specs.LinuxDevice) bool { return path.Clean(d.Path) == uvmNode }); i >= 0 {
+			major = spec.Linux.Devices[i].Major
+		}
+	}
+	if major == 0 || major == int64(unix.Major(now.Rdev)) {
+		return predict.Finding{}
+	}
+	return predict.Failure(nodeError, fmt.Sprintf("its %s has the major number %d and the host's now has %d, so cuInit fails "+
+		"with error 999; write the CDI spec again, and make the container anew", uvmNode, major, unix.Major(now.Rdev)))
 }
 
 // containerHas looks into a running container, and else into the spec. An image has no devices yet.

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"cudafit/internal/cli/table"
-	"cudafit/internal/explain/verdict"
+	"cudafit/internal/cuda/verdict"
 )
 
 // printMatrix prints a row for each host, and below that why some will not do.
@@ -61,7 +61,7 @@ func (r Report) matrixNotes() (notes [][]table.Cell) {
 		host := a.Host.DriverVersion + ", " + strings.Join(a.Host.GPUs, ", ")
 		notes = append(notes, table.Plain.Row(host, string(a.Summary)))
 		for _, loser := range a.Losers {
-			note := cmp.Or(loser.DriverVersion, string(loser.Path)) + " loses: " + string(loser.Detail)
+			note := cmp.Or(loser.DriverVersion, string(loser.Path)) + " is not used: " + string(loser.Detail)
 			if !said[note] {
 				notes = append(notes, table.Plain.Row("", note))
 			}

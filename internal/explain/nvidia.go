@@ -5,18 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"path"
 	"slices"
-	"strings"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"github.com/pelletier/go-toml/v2"
 
-	"cudafit/internal/explain/target"
 	"cudafit/internal/explain/toolkit"
 	"cudafit/internal/hookspec"
 	"cudafit/internal/loader"
+	"cudafit/internal/predict"
 	"cudafit/internal/rootfs"
+	"cudafit/internal/source/target"
 )
 
 // Where NVIDIA's packages put the legacy hook and its settings.
@@ -24,12 +23,6 @@ const (
 	legacyHookPath   = "/usr/bin/nvidia-container-runtime-hook"
 	legacyConfigPath = "/etc/nvidia-container-runtime/config.toml"
 )
-
-func isLegacyHook(h specs.Hook) bool {
-	return strings.HasPrefix(path.Base(h.Path), "nvidia-container-")
-}
-
-func isCompatHook(h specs.Hook) bool { return slices.Contains(h.Args, "enable-cuda-compat") }
 
 func (in *inquiry) hasHook(is func(specs.Hook) bool) bool {
 	return in.Target.Spec != nil && slices.ContainsFunc(hookspec.BeforeStart(in.Target.Spec.Hooks), is)
@@ -40,21 +33,21 @@ func (in *inquiry) usesLegacyHook() bool {
 	if in.LegacyHook != nil {
 		return *in.LegacyHook
 	}
-	return in.hasHook(isLegacyHook)
+	return in.hasHook(hookspec.IsLegacy)
 }
 
 func (in *inquiry) toolkitHost() toolkit.Host {
-	return toolkit.Host{Release: in.host.Release, CUDA: in.survey.Facts.Host.CUDA, GPUs: in.cards()}
+	return toolkit.Host{Release: in.host.Release, CUDA: in.facts.Host.CUDA, GPUs: in.facts.Host.Cards()}
 }
 
 // judgeLegacyHook foresees NVIDIA's legacy hook refusing the start, which cudafit cannot prevent.
-func (in *inquiry) judgeLegacyHook() finding {
+func (in *inquiry) judgeLegacyHook() predict.Finding {
 	t := in.Target
 	// An image, and a container that is stopped, do not say how they will be started.
-	open := t.Kind != target.Bundle && t.Nodes == nil && !in.hasHook(isLegacyHook) && in.LegacyHook == nil
+	open := t.Kind != target.Bundle && t.Nodes == nil && !in.hasHook(hookspec.IsLegacy) && in.LegacyHook == nil
 	why := in.toolkitHost().Refusal(t.Process.Env)
 	if why == "" || in.started() || (!open && !in.usesLegacyHook()) {
-		return finding{}
+		return predict.Finding{}
 	}
 	disabled, err := requirementsDisabled(in.host.Root)
 	refuses := "refuses the start, since " + why + "; set " + toolkit.DisableVariable + "=1, or use a CDI device"
@@ -62,16 +55,16 @@ func (in *inquiry) judgeLegacyHook() finding {
 	switch {
 	case disabled:
 	case err != nil:
-		return doubt(hook + "may refuse the start, by its settings: " + err.Error())
+		return predict.Doubt(hook + "may refuse the start, by its settings: " + err.Error())
 	case !open:
-		return failure(0, hook+refuses)
+		return predict.Failure(0, hook+refuses)
 	case in.host.Root.Exists(legacyHookPath):
-		return doubt("where it is started through " + hook + "(docker run --gpus), that " + refuses +
+		return predict.Doubt("where it is started through " + hook + "(docker run --gpus), that " + refuses +
 			"; say how it is started with --legacy-hook or --legacy-hook=false")
 	default:
 		in.warn(hook + "(docker run --gpus), which this answer takes not to be in use, " + refuses)
 	}
-	return finding{}
+	return predict.Finding{}
 }
 
 func requirementsDisabled(root *rootfs.Root) (bool, error) {

@@ -8,9 +8,9 @@ import (
 	"strings"
 
 	"cudafit/internal/cli/table"
-	"cudafit/internal/cudart"
-	"cudafit/internal/explain/fatbin"
-	"cudafit/internal/explain/verdict"
+	"cudafit/internal/cuda/cudart"
+	"cudafit/internal/cuda/gpucode"
+	"cudafit/internal/cuda/verdict"
 	"cudafit/internal/report"
 )
 
@@ -65,13 +65,15 @@ func (a *Answer) printCode(p table.Printer) {
 
 func (c GPUCode) cell() table.Cell {
 	switch c.Outcome {
-	case fatbin.Native:
+	case gpucode.Native:
 		return table.Good.Of("runs " + c.Taken)
-	case fatbin.Compiled:
+	case gpucode.Compiled:
 		return table.Good.Of("compiles " + c.Taken)
-	case fatbin.TooNew:
+	case gpucode.TooNew:
 		return table.Bad.Of("PTX too new (222)")
-	case fatbin.NoCode:
+	case gpucode.Packed:
+		return table.Bad.Of("needs CUDA 12.4 (zstd)")
+	case gpucode.NoCode:
 		return table.Bad.Of("none (209)")
 	default:
 		return table.Wary.Of("unknown")
@@ -85,7 +87,7 @@ func (a *Answer) printVerdicts(p table.Printer) {
 		switch {
 		case w == a.Toolkit && len(rows) > 1 && w.Detail == a.Without.Detail:
 			text = "the same"
-		case w.cause != "" && w.cause == a.cause:
+		case !w.problem.None() && w.problem == a.problem:
 			text = w.takes + ", with the same outcome as below"
 		}
 		rows = append(rows, []table.Cell{table.Plain.Of(label), ToneOf(w.Verdict).Of(text)})
@@ -139,9 +141,9 @@ func (a *Answer) printLibraries(p table.Printer, columns Columns) {
 	heads = slices.Concat(heads, columns.Symbols, []string{"LIBCUDA"})
 	rows, reasons := [][]table.Cell{nil, table.Bold.Row(heads...)}, [][]table.Cell{nil}
 	for _, l := range a.libraries() {
-		outcome := table.Good.Of("wins")
+		outcome := table.Good.Of("used")
 		if l.Reason != "" {
-			outcome = table.Wary.Of(string(l.Reason))
+			outcome = table.Wary.Of("not used: " + l.Reason.Words())
 		} else if a.byLoader {
 			outcome = table.Plain.Of("loaded")
 		}
@@ -150,7 +152,7 @@ func (a *Answer) printLibraries(p table.Printer, columns Columns) {
 		rows = append(rows, slices.Concat([]table.Cell{outcome}, versions, l.probed(columns), file))
 		name := cmp.Or(l.DriverVersion, path.Base(string(l.Path)))
 		if l.Reason != "" {
-			reasons = append(reasons, table.Plain.Row(name+" loses:", string(l.Detail)))
+			reasons = append(reasons, table.Plain.Row(name+" is not used:", string(l.Detail)))
 		}
 		if l.ProbeError != "" {
 			reasons = append(reasons, table.Plain.Row(name+" not loaded:", string(l.ProbeError)))

@@ -1,17 +1,19 @@
 package explain
 
 import (
+	"cmp"
 	"errors"
 
-	"cudafit/internal/choose"
+	"cudafit/internal/config"
+	"cudafit/internal/cuda/verdict"
 	"cudafit/internal/discover"
 	"cudafit/internal/driver"
-	"cudafit/internal/explain/target"
-	"cudafit/internal/explain/verdict"
 	"cudafit/internal/host"
+	"cudafit/internal/predict"
 	"cudafit/internal/report"
 	"cudafit/internal/report/logreader"
-	"cudafit/internal/survey"
+	"cudafit/internal/rootfs"
+	"cudafit/internal/source/target"
 )
 
 // served finds the decision that the hook left in a running container.
@@ -19,7 +21,7 @@ func served(t *target.Target) (record report.Record, place string, ok bool) {
 	if t.Kind != target.Process {
 		return report.Record{}, "", false
 	}
-	for place, text := range survey.Decisions(t.Root) {
+	for place, text := range discover.Decisions(t.Root) {
 		entry, ok := logreader.ParseLine(text)
 		if ok && entry.Outcome == report.Applied && entry.Winner != nil && entry.Host != nil {
 			return entry.Record, place, true
@@ -28,16 +30,17 @@ func served(t *target.Target) (record report.Record, place string, ok bool) {
 	return report.Record{}, "", false
 }
 
-// recall answers for a container that the hook has served. Its losers are covered, so only the
-// record can name them. What its loader gives now is looked at afresh.
+// recall answers for a container that the hook has served. The choice is that of its record.
+// Its runtimes, and what its loader gives, are looked at afresh.
 func (in *inquiry) recall(record report.Record, place string) error {
-	if in.host.Assumed {
+	if in.WhatIf {
 		return errors.New("cudafit has covered this container's libraries, so ask --driver about its image")
 	}
 	in.take(record.Decision)
 	in.Policy = record.Policy
 	in.Applied = true
-	if err := in.resurvey(record); err != nil {
+	if err := in.takeSurvey(config.Policy(record.Policy)); err != nil || rootfs.Fatal(in.surveyErr) {
+		err = cmp.Or(err, in.surveyErr)
 		return err
 	}
 	winner := host.SetIn(in.Target.Root, place, "")
@@ -58,25 +61,6 @@ func (in *inquiry) recall(record report.Record, place string) error {
 	return nil
 }
 
-// resurvey gathers the facts without a choice: from the container as it is now, and from the record.
-func (in *inquiry) resurvey(record report.Record) error {
-	t := in.Target
-	inventory, err := discover.Scan(t.Root, t.Process, discover.Options{MountPoints: t.MountPoints, Orin: in.host.Orin})
-	if err != nil {
-		return err
-	}
-	s := &survey.Survey{Input: in.input(""), Inventory: inventory}
-	s.Facts.Host = choose.Host{
-		Platform: in.host.Platform, Release: in.host.Release, GPUs: s.GPUs,
-		CUDA: parseCUDA(record.Host.CUDAVersion), HasSet: true,
-	}
-	if record.Runtime != nil {
-		s.Facts.Runtime = parseCUDA(record.Runtime.CUDAVersion)
-	}
-	in.survey = s
-	return in.search()
-}
-
 // checkLoader doubts the verdict if the container has changed its loader's path since its start.
 func (in *inquiry) checkLoader(winner *driver.Set) {
 	c, found := in.survey.Inventory.Resolve(driver.LibcudaSONAME)
@@ -92,9 +76,10 @@ func (in *inquiry) checkLoader(winner *driver.Set) {
 		now = "takes " + c.Path
 	}
 	changed := "its loader now " + now + ", and not what cudafit chose at its start; " +
-		"restart it, with the policy newest or host"
+		"restart it"
 	if in.Verdict == verdict.WillWork {
-		in.conclude(doubt(changed), changed)
+		in.conclude(predict.Doubt(changed), changed)
+		return
 	}
 	in.warn(changed)
 }

@@ -4,6 +4,7 @@ import (
 	"runtime"
 
 	"cudafit/internal/loader"
+	"cudafit/internal/predict"
 )
 
 // loaders tell a root file system's architecture, since a directory has no manifest that would.
@@ -20,22 +21,22 @@ var loaders = []struct{ path, architecture string }{
 }
 
 // judgeSystem asks whether the container's files make a system in which NVIDIA's libraries load at all.
-func (in *inquiry) judgeSystem() finding {
+func (in *inquiry) judgeSystem() predict.Finding {
 	root, search := in.Target.Root, in.survey.Inventory.Search
 	switch {
 	case in.Target.Doubtful:
-		return doubt("the directory has no usr, lib or etc, so it may not be a root file system")
+		return predict.Doubt("the directory has no usr, lib or etc, so it may not be a root file system")
 	case root.Exists(loader.GlibcLoader()) || search.Nix:
-		return finding{}
+		return predict.Finding{}
 	case search.Musl != nil:
 		// A lazy dlopen passes over the missing symbols, and a program may bring its own glibc.
-		return doubt("the image has musl and no glibc, which NVIDIA's libcuda needs; use a base image with glibc")
+		return predict.Doubt("the image has musl and no glibc, which NVIDIA's libcuda needs; use a base image with glibc")
 	}
 	for _, other := range loaders {
 		if root.Exists(other.path) {
-			return doubt("the image is for " + other.architecture + ", by its loader " + other.path +
+			return predict.Doubt("the image is for " + other.architecture + ", by its loader " + other.path +
 				"; cudafit here can judge only " + runtime.GOARCH)
 		}
 	}
-	return finding{}
+	return predict.Finding{}
 }

@@ -12,20 +12,33 @@ import (
 	"cudafit/internal/report"
 )
 
-// status is how far a start has come. Each step takes one and returns another.
+// stage is how far a start has come.
+type stage int
+
+// The stages.
+const (
+	reading  stage = iota // nothing has been changed
+	writing               // names are being added, which have no effect yet
+	mounting              // the container has some of the winner's mounts, and perhaps not all
+	applied
+)
+
+// status is what is known of a start. Each step takes one and returns another.
 type status struct {
+	stage     stage
 	container *container // nil until the bundle has been read
 	settings  config.Config
 	situation decide.Situation
 	record    report.Record
+	notice    string      // for the container's standard error
 	cache     *host.Cache // to be saved outside the container's namespaces
 	prober    *probe.Prober
+	hung      bool // a thread has been given up on
+}
 
-	audited bool
-	applied bool
-	writing bool // it is writing to the container's files
-	hung    bool // a thread has been given up on
-	mixed   bool // the container has some of the winner's mounts, and perhaps not all
+func (s status) at(next stage) status {
+	s.stage = next
+	return s
 }
 
 func (s status) withTrouble(err error) status {
@@ -35,7 +48,7 @@ func (s status) withTrouble(err error) status {
 
 // action is what is to be done with the container, as things stand.
 func (s status) action() decide.Action {
-	if s.mixed {
+	if s.stage == mounting {
 		return decide.Refuse // a mix of two sets would crash it later, and less clearly
 	}
 	return decide.Decide(s.situation).Action
@@ -51,7 +64,6 @@ func (h *hook) attempt(s status, limit time.Duration, run step) status {
 	done := make(chan error, 1)
 	deadline := h.began.Add(limit)
 	go func() {
-		growStack()
 		checkpoint := func(s status) { last.Store(&s) }
 		done <- guarded(func() { checkpoint(run(s, deadline.Add(-undoTime), checkpoint)) })
 		select {} // a thread that has entered the container is never used again
@@ -66,18 +78,6 @@ func (h *hook) attempt(s status, limit time.Duration, run step) status {
 		return hung.withTrouble(fmt.Errorf("a file system did not answer within %s", limit))
 	}
 }
-
-// growStack gets the stack that a step will need while there is nothing on it to copy. Growing it
-// bit by bit takes a twentieth of the hook's time.
-//
-//go:noinline
-func growStack() byte {
-	var frame [24 << 10]byte
-	return first(frame[:])
-}
-
-//go:noinline
-func first(b []byte) byte { return b[0] }
 
 // guarded turns a bug into trouble like any other, so that it cannot stop every container.
 func guarded(run func()) (err error) {

@@ -55,12 +55,12 @@ func TestOutcome(t *testing.T) {
 		status status
 		want   report.Outcome
 	}{
-		"served":               {status{situation: plain, applied: true}, report.Applied},
+		"served":               {status{situation: plain, stage: applied}, report.Applied},
 		"trouble":              {status{situation: troubled}, report.Untouched},
 		"trouble under strict": {status{situation: strict}, report.Refused},
-		"supplied in trouble":  {status{situation: troubled, applied: true}, report.Applied},
-		"supplied in an audit": {status{situation: plain, applied: true, audited: true}, report.Audited},
-		"half of the mounts":   {status{situation: troubled, mixed: true}, report.Refused},
+		"supplied in trouble":  {status{situation: troubled, stage: applied}, report.Applied},
+		"supplied in an audit": {status{situation: plain, stage: applied, record: report.Record{Outcome: report.Audited}}, report.Audited},
+		"half of the mounts":   {status{situation: troubled, stage: mounting}, report.Refused},
 	} {
 		record := (&hook{began: time.Now()}).record(c.status)
 		if record.Outcome != c.want || (record.Error != "") != (c.status.situation.Trouble != nil) {

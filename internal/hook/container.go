@@ -4,7 +4,6 @@ import (
 	"errors"
 	"slices"
 
-	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"github.com/tidwall/gjson"
 
 	"cudafit/internal/bundle"
@@ -38,7 +37,6 @@ func (h *hook) enter(s status, checkpoint func(status)) (status, *rootfs.Root) {
 	}
 	c := container{Container: b, inside: b.Inside(), nodes: b.Spec.Nodes()}
 	s.container = new(c)
-	go report.Prepare()
 	s.record.Container.ID = report.Text(b.State.ID)
 	checkpoint(s)
 	settings, settingsErr := h.args.Settings()
@@ -70,11 +68,12 @@ func (h *hook) enter(s status, checkpoint func(status)) (status, *rootfs.Root) {
 		return s.ignored(), nil
 	}
 
-	policy, policyErr := settings.PolicyFor(b.Policy(), b.Spec.LoaderProcess().Getenv(config.PolicyVariable))
-	s.situation.Policy = policy
-	s.record.Policy = string(policy)
 	checkpoint(s)
 	s.record.Container = b.Names()
+	policy, policyErr := settings.PolicyFor(b.Policy(), string(s.record.Container.Image),
+		b.Spec.LoaderProcess().Getenv(config.PolicyVariable))
+	s.situation.Policy = policy
+	s.record.Policy = string(policy)
 	return s.withTrouble(errors.Join(err, settingsErr, policyErr)), root
 }
 
@@ -85,7 +84,7 @@ func (s status) ignored() status {
 
 // served reports whether an earlier entry of this hook has been here.
 func served(root *rootfs.Root, id string) bool {
-	for _, text := range survey.Decisions(root) {
+	for _, text := range discover.Decisions(root) {
 		if gjson.GetBytes(text, "container.id").Str == report.Text(id).String() {
 			return true
 		}
@@ -109,8 +108,8 @@ func surveyInput(s status, root *rootfs.Root) (survey.Input, error) {
 		Host: machineDriver, GPUs: machineDriver.Select(c.nodes.Minors), Machine: machine,
 		Settings: s.settings, Policy: s.situation.Policy, Supplying: s.situation.Supplying, Prober: s.prober,
 		Later: survey.Later{
-			Engine: s.situation.Supplying || c.runsLater("create-symlinks") || c.runsLater("update-ldcache"),
-			Compat: c.runsLater("enable-cuda-compat"),
+			Engine: s.situation.Supplying || c.runsLater(hookspec.CreateSymlinks) || c.runsLater(hookspec.UpdateLDCache),
+			Compat: c.runsLater(hookspec.EnableCompat),
 		},
 	}, nil
 }
@@ -145,5 +144,5 @@ func (c *container) runsLater(command string) bool {
 	if own := slices.IndexFunc(hooks, hookspec.IsOurs); own >= 0 && c.inside {
 		hooks = hooks[own:]
 	}
-	return slices.ContainsFunc(hooks, func(h specs.Hook) bool { return slices.Contains(h.Args, command) })
+	return hookspec.Runs(hooks, command)
 }

@@ -60,7 +60,7 @@ func Run(args []string, stdin io.Reader, stdout, stderr io.Writer) {
 		limit -= fallbackTries * fallbackLimit
 	}
 	s := h.attempt(h.initial(), limit, h.serve)
-	for limit < attemptLimit && s.action() == decide.SupplyHost && !s.applied {
+	for limit < attemptLimit && s.action() == decide.SupplyHost && s.stage != applied {
 		limit += fallbackLimit
 		s = h.attempt(s, limit, h.supplyHost)
 	}

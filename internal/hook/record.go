@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"cudafit/internal/account"
 	"cudafit/internal/config"
 	"cudafit/internal/decide"
 	"cudafit/internal/report"
@@ -13,10 +14,15 @@ import (
 // withSurvey takes in the facts and the choice.
 func (s status) withSurvey(found *survey.Survey, err error) status {
 	c := s.container
-	s.situation = found.Inform(s.situation, err)
-	s.audited = s.settings.Audit && s.situation.Policy != config.Off
-	s.record.Decision = found.Decision()
-	s.record.Effect, s.record.Without = found.Effect(found.Later)
+	s.situation = account.Inform(found, s.situation, err)
+	if s.settings.Audit && s.situation.Policy != config.Off {
+		s.record.Outcome = report.Audited
+	}
+	s.record.Decision = account.Decision(found)
+	s.record.Effect, s.record.Without = account.Effect(found)
+	if s.settings.WarnContainer && s.action() == decide.Act {
+		s.notice = account.Notice(found)
+	}
 	if c.SpecErr != nil {
 		s.record.Warn("the container's environment is unknown, so only the usual directories were searched: " +
 			c.SpecErr.Error())
@@ -30,10 +36,10 @@ func (s status) withSurvey(found *survey.Survey, err error) status {
 // withHostAsWinner is for a container that gets the host's driver with no choice. An audit's record
 // keeps the choice that was made.
 func (s status) withHostAsWinner(found *survey.Survey) status {
-	if s.audited {
+	if s.record.Outcome == report.Audited {
 		return s
 	}
-	decision := found.Decision()
+	decision := account.Decision(found)
 	repeated := func(warning report.Text) bool { return slices.Contains(s.record.Warnings, warning) }
 	decision.Warnings = slices.Concat(s.record.Warnings, slices.DeleteFunc(decision.Warnings, repeated))
 	s.record.Decision = decision
@@ -43,7 +49,7 @@ func (s status) withHostAsWinner(found *survey.Survey) status {
 
 // withChanges is the status once a plan has been applied.
 func (s status) withChanges(actions, warnings []string) status {
-	s.applied = true
+	s.stage = applied
 	s.record.Actions = nil
 	for _, action := range actions {
 		s.record.Actions = append(s.record.Actions, report.Text(action))
@@ -64,9 +70,8 @@ func (h *hook) record(s status) report.Record {
 	switch {
 	case s.action() == decide.Refuse:
 		r.Outcome = report.Refused
-	case s.audited:
-		r.Outcome = report.Audited
-	case s.applied:
+	case r.Outcome == report.Audited:
+	case s.stage == applied:
 		r.Outcome = report.Applied
 	default:
 		r.Outcome = report.Untouched

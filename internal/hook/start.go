@@ -7,7 +7,9 @@ import (
 
 	"cudafit/internal/apply"
 	"cudafit/internal/decide"
+	"cudafit/internal/hookspec"
 	"cudafit/internal/plan"
+	"cudafit/internal/plan/gather"
 	"cudafit/internal/probe"
 	"cudafit/internal/report"
 	"cudafit/internal/rootfs"
@@ -16,7 +18,7 @@ import (
 
 // serve is the way of one start. report then logs it, from outside the container.
 func (h *hook) serve(s status, deadline time.Time, checkpoint func(status)) status {
-	// Facts.
+	// The settings, the bundle, and the container's mounts.
 	s, root := h.enter(s, checkpoint)
 	if root == nil || !s.situation.NeedsSurvey() {
 		return s
@@ -24,26 +26,26 @@ func (h *hook) serve(s status, deadline time.Time, checkpoint func(status)) stat
 	root.SetDeadline(deadline)
 	s.prober = h.prober(s)
 	checkpoint(s)
+
+	// The host.
 	in, err := surveyInput(s, root)
 	if err != nil {
 		return withoutHost(s, root, err)
 	}
 
-	// Choice.
+	// The image's libraries and runtimes, and the choice.
 	found, err := survey.Take(in)
-	s = s.withSurvey(found, err)
+	s = s.withSurvey(&found, err)
 	if s.action() != decide.Act {
 		return s
 	}
 
-	// Plan and apply.
-	return h.install(s, found, false, checkpoint)
+	// The plan, and its changes.
+	return h.install(s, &found, checkpoint)
 }
 
 // supplyHost gives the container the host's driver and makes no choice.
 func (h *hook) supplyHost(s status, deadline time.Time, checkpoint func(status)) status {
-	diskHangs := s.writing
-	s.writing = false
 	// If this fails there is nothing further to fall back on. If it hangs, there is a try without writes.
 	lastResort := func(s status, err error) status {
 		s.situation.Supplying = false
@@ -62,16 +64,16 @@ func (h *hook) supplyHost(s status, deadline time.Time, checkpoint func(status))
 	if err != nil {
 		return lastResort(s, err)
 	}
-	supplied := h.install(s.withHostAsWinner(found), found, diskHangs, checkpoint)
-	if !supplied.applied {
-		return lastResort(supplied, nil)
+	s = h.install(s.withHostAsWinner(&found), &found, checkpoint)
+	if s.stage != applied {
+		return lastResort(s, nil)
 	}
-	return supplied
+	return s
 }
 
-// install makes the survey's winner the only set that the container can load. If the container's
-// files cannot be written after all, as on a full disk, it does that by mounts alone.
-func (h *hook) install(s status, found *survey.Survey, noWrites bool, checkpoint func(status)) status {
+// install makes the survey's winner the set that the loader finds. If the container's files cannot be written
+// after all, as on a full disk, or if an earlier try did not get past writing, it does that by mounts alone.
+func (h *hook) install(s status, found *survey.Survey, checkpoint func(status)) status {
 	checkpoint(s)
 	c := s.container
 	editor, err := found.Root.Edit(c.Spec.Linux.MountLabel)
@@ -79,7 +81,7 @@ func (h *hook) install(s status, found *survey.Survey, noWrites bool, checkpoint
 		return s.withTrouble(err)
 	}
 	defer editor.Close()
-	in, err := found.PlanInput()
+	in, err := gather.Input(found)
 	if err == nil {
 		err = c.ActAsContainerRoot(c.inside)
 	}
@@ -87,22 +89,25 @@ func (h *hook) install(s status, found *survey.Survey, noWrites bool, checkpoint
 		return s.withTrouble(err)
 	}
 	in.Owned = editor.Owned()
-	in.LinksMadeLater = c.runsLater("create-symlinks")
-	in.CacheMadeLater = c.runsLater("update-ldcache")
-	in.NoWrites = noWrites
+	in.LinksMadeLater = c.runsLater(hookspec.CreateSymlinks)
+	in.CacheMadeLater = c.runsLater(hookspec.UpdateLDCache)
+	in.NoWrites = s.stage == writing
 
 	installed, err := h.planAndApply(s, in, editor, checkpoint)
-	if errors.Is(err, apply.ErrWrite) && !errors.Is(err, rootfs.ErrLimit) && !noWrites {
-		s.record.Warn("the winner is mounted, since it could not be linked: " + err.Error())
+	if errors.Is(err, apply.ErrWrite) && !errors.Is(err, rootfs.ErrLimit) && !in.NoWrites {
+		s.record.Warn("the driver is mounted, since it could not be linked: " + err.Error())
 		in.NoWrites = true
 		installed, err = h.planAndApply(s, in, editor, checkpoint)
 	}
-	if err != nil {
-		s.mixed = editor.LeftMounted() != nil
-		s.writing = errors.Is(err, apply.ErrWrite)
-		return s.withTrouble(err)
+	switch {
+	case err == nil:
+		return installed
+	case editor.LeftMounted() != nil:
+		s.stage = mounting
+	case errors.Is(err, apply.ErrWrite):
+		s.stage = writing
 	}
-	return installed
+	return s.withTrouble(err)
 }
 
 func (h *hook) planAndApply(s status, in plan.Input, editor *rootfs.Editor, checkpoint func(status)) (status, error) {
@@ -110,16 +115,12 @@ func (h *hook) planAndApply(s status, in plan.Input, editor *rootfs.Editor, chec
 	if err != nil {
 		return s, err
 	}
-	writing, mounting := s, s
-	writing.writing = true
-	mounting.mixed = true
 	done := func(warnings []string) status { return s.withChanges(p.Actions, append(p.Warnings, warnings...)) }
-
-	checkpoint(writing)
+	checkpoint(s.at(writing))
 	warnings, err := apply.Apply(in.Inventory.Root, editor, p, apply.Options{
 		BeforeMounts: func() {
 			if len(p.Mounts) > 0 || len(p.Writes) > 0 {
-				checkpoint(mounting)
+				checkpoint(s.at(mounting))
 			}
 		},
 		Decision: func(warnings []string) []byte { return h.record(done(warnings)).Line() },
@@ -141,6 +142,9 @@ func (h *hook) prober(s status) *probe.Prober {
 // report logs the start, and keeps what was learnt about the host.
 func (h *hook) report(s status) {
 	h.complain(decide.Decide(s.situation).Trouble)
+	if s.notice != "" && s.stage == applied {
+		s.container.Tell(s.container.inside, "cudafit: "+report.Text(s.notice).String()+"\n")
+	}
 	h.complain(report.Append(s.settings.LogFile, int64(s.settings.LogMaxMiB)<<20, h.record(s)))
 	_ = s.cache.Save() // the next start only has to ask again
 	if s.prober != nil {

@@ -66,6 +66,8 @@ func boundRelease(mountinfo, at string) driver.Release {
 
 // otherRelease is the error for libraries that the running kernel module would refuse.
 func (h *Host) otherRelease(dir string, release driver.Release) error {
-	return fmt.Errorf("the kernel runs driver %s, but the libraries in %s are %s; reboot or reload the kernel module",
-		h.Release, h.Root.HostPath(dir), release)
+	return &Lack{
+		fmt.Sprintf("the kernel runs driver %s, but the libraries in %s are %s", h.Release, h.Root.HostPath(dir), release),
+		"reboot or reload the kernel module",
+	}
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/tidwall/gjson"
 
 	"cudafit/internal/atomicfile"
+	"cudafit/internal/cuda/gpu"
 	"cudafit/internal/driver"
-	"cudafit/internal/gpu"
 	"cudafit/internal/paths"
 	"cudafit/internal/rootfs"
 )

@@ -6,8 +6,9 @@ import (
 	"strconv"
 	"strings"
 
+	"cudafit/internal/cuda/gpu"
 	"cudafit/internal/driver"
-	"cudafit/internal/gpu"
+	"cudafit/internal/predict"
 )
 
 const nvidiaVendor = 0x10de
@@ -38,4 +39,20 @@ func pciNumber(file string) uint16 {
 		return 0
 	}
 	return uint16(number)
+}
+
+// ForPrediction describes the host as a container with the given GPUs has it.
+func (h *Host) ForPrediction(gpus []driver.GPU) predict.Host {
+	facts := predict.Host{Platform: h.Platform, NvGPU: h.NvGPU, Release: h.Release, HasSet: h.Set != nil}
+	if h.Set != nil {
+		facts.CUDA = h.Set.Note.CUDA
+	}
+	if len(gpus) == 0 && h.Orin { // its driver lists none
+		gpus = []driver.GPU{{Model: "Jetson Orin"}}
+	}
+	for _, card := range gpus {
+		card.Capability = h.Capability(card)
+		facts.GPUs = append(facts.GPUs, card)
+	}
+	return facts
 }

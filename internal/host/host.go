@@ -36,7 +36,6 @@ type Host struct {
 	GPUs     []driver.GPU   // in the order of their PCI addresses, which is NVML's
 	Set      *driver.Set    // the libraries that match the kernel driver; nil if there are none
 	Missing  error          // why Set is nil
-	Assumed  bool           // it is a what-if: Set has a release and a note, and no files
 }
 
 // Read looks at the machine as it is now. driverRoot is where the driver's files are; its

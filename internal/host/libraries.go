@@ -69,10 +69,16 @@ func (h *Host) findSet() (*driver.Set, error) {
 			return nil, h.otherRelease(other.Dir, other.Release)
 		}
 	}
-	return nil, fmt.Errorf("no usable %s.%s under %s; install the driver's libraries, "+
-		"or name their place with --driver-root",
-		driver.Libcuda, fileVersion(release), h.Root.HostPath("/"))
+	return nil, &Lack{
+		fmt.Sprintf("no usable %s.%s under %s", driver.Libcuda, fileVersion(release), h.Root.HostPath("/")),
+		"install the driver's libraries, or name their place with --driver-root",
+	}
 }
+
+// Lack is why a host has no set of libraries, and what to do about it.
+type Lack struct{ Cause, Fix string }
+
+func (l *Lack) Error() string { return l.Cause + "; " + l.Fix }
 
 func fileVersion(release driver.Release) string {
 	if release == "" {

@@ -9,11 +9,12 @@ import (
 	"slices"
 	"strings"
 
+	"cudafit/internal/account"
 	"cudafit/internal/config"
-	"cudafit/internal/cudart"
 	"cudafit/internal/decide"
 	"cudafit/internal/host"
 	"cudafit/internal/loader"
+	"cudafit/internal/predict"
 	"cudafit/internal/probe"
 	"cudafit/internal/report"
 	"cudafit/internal/rootfs"
@@ -34,6 +35,7 @@ type Change struct{ Name, Value string }
 // Result is the choice, and the changes that bring it about.
 type Result struct {
 	report.Decision
+	Outcome predict.Finding // of the winner
 	Changes []Change
 	Notices []string // what the user must hear even without asking
 	Skipped string   // the setting because of which nothing is changed, if any
@@ -54,7 +56,7 @@ func (r Result) Apply(env []string) []string {
 // Prepare chooses, and makes the directory of links to the winner. With an error there are no changes.
 func Prepare(request Request) (Result, error) {
 	settings := request.Config
-	policy, err := settings.PolicyFor("", loader.Process{Env: request.Env}.Getenv(config.PolicyVariable))
+	policy, err := settings.PolicyFor("", "", loader.Process{Env: request.Env}.Getenv(config.PolicyVariable))
 	situation := decide.Situation{
 		Access: decide.Granted, Policy: policy, Strict: settings.Strict, Audit: settings.Audit, Trouble: err,
 	}
@@ -89,14 +91,14 @@ func Prepare(request Request) (Result, error) {
 		Settings: settings, Policy: policy, Prober: prober,
 	})
 	_ = s.Cache.Save() // the next run only has to ask again
-	result := Result{Decision: s.Decision()}
-	if decision := decide.Decide(s.Inform(situation, err)); decision.Action != decide.Act {
+	result := Result{Decision: account.Decision(&s), Outcome: s.Outcome()}
+	if decision := decide.Decide(account.Inform(&s, situation, err)); decision.Action != decide.Act {
 		return result.standingAside(decision)
 	}
 
-	result.Changes, err = changesFor(s, paths, settings.CacheDir)
+	result.Changes, err = changesFor(&s, paths, settings.CacheDir)
 	if err == nil {
-		result.Notices = notices(s, result.Runtime)
+		result.Notices = notices(&s, result.Runtime)
 	}
 	return result, err
 }
@@ -128,8 +130,11 @@ func ownProcess(program string, env []string) (loader.Process, error) {
 // notices lists what will go wrong although the winner is loaded.
 func notices(s *survey.Survey, runtime *report.Runtime) []string {
 	var list []string
-	if runtime != nil && runtime.Verdict == cudart.CannotRun {
+	switch outcome := s.Outcome(); {
+	case outcome.Fails() && outcome.Cause == predict.RuntimeTooNew:
 		list = append(list, runtime.Shortfall())
+	case outcome.Fails():
+		list = append(list, outcome.After("it gets driver "+string(s.Winner().Release)))
 	}
 	winner := s.Winner()
 	for _, member := range winner.Lacks() {

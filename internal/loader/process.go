@@ -10,7 +10,8 @@ import (
 
 // Process is what the loader's search depends on in the program that will be started.
 type Process struct {
-	Program string // as given to exec; it may be looked up on PATH
+	Program string   // as given to exec; it may be looked up on PATH
+	Args    []string // those after it
 	Env     []string
 	Cwd     string
 	UID     uint32
@@ -49,19 +50,37 @@ func (p Process) CanRead(n rootfs.Node) bool {
 	return n.Mode&0o004 != 0
 }
 
-// origin is what $ORIGIN means in the first program: the directory of its file.
-func (p Process) origin(root *rootfs.Root) []string {
-	tries := []string{p.Program}
-	if !strings.Contains(p.Program, "/") {
+// LookPath finds a program as execvp would.
+func (p Process) LookPath(root *rootfs.Root, unsafeName string) (rootfs.Node, bool) {
+	tries := []string{unsafeName}
+	if !strings.Contains(unsafeName, "/") {
 		tries = nil
-		for dir := range strings.SplitSeq(p.Getenv("PATH"), ":") {
-			tries = append(tries, path.Join(dir, p.Program))
+		for _, dir := range p.List("PATH") {
+			tries = append(tries, path.Join(dir, unsafeName))
+		}
+		tries = append(tries, "/usr/local/bin/"+unsafeName, "/usr/bin/"+unsafeName, "/bin/"+unsafeName)
+	}
+	for _, try := range tries {
+		if file, err := root.Stat(p.Abs(try)); err == nil && file.IsRegular() {
+			return file, true
 		}
 	}
-	for _, try := range tries[:min(len(tries), MaxPaths)] {
-		if file, err := root.Stat(p.Abs(try)); err == nil && file.IsRegular() {
-			return []string{path.Dir(file.Path)}
-		}
+	return rootfs.Node{}, false
+}
+
+// maxListItems bounds what is looked at of a variable such as PATH.
+const maxListItems = 64
+
+// List gives the items of a variable that colons part.
+func (p Process) List(name string) []string {
+	items := strings.SplitN(p.Getenv(name), ":", maxListItems+1)
+	return slices.DeleteFunc(items[:min(len(items), maxListItems)], func(item string) bool { return item == "" })
+}
+
+// origin is what $ORIGIN means in the first program: the directory of its file.
+func (p Process) origin(root *rootfs.Root) []string {
+	if file, found := p.LookPath(root, p.Program); found {
+		return []string{path.Dir(file.Path)}
 	}
 	return nil
 }

@@ -52,7 +52,7 @@ func (p *planner) firstNames() []string {
 	}
 	for _, lib := range p.libraries {
 		_, inSet := driver.MemberOf(lib.Stem)
-		wanted := (inSet && lib.needed) || losing[lib.Stem] || (lib.needed && !p.finds(lib.SONAME))
+		wanted := (inSet && lib.needed) || lib.isShim || losing[lib.Stem] || (lib.needed && !p.finds(lib.SONAME))
 		if wanted && !p.proxied(lib.Stem) {
 			p.first = append(p.first, namesOf(lib)...)
 		}

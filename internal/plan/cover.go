@@ -15,9 +15,7 @@ func (p *planner) coverLosers(first bool) {
 	if p.Method == config.Ldconfig {
 		return
 	}
-	if p.Foreign {
-		p.coverHostFiles()
-	}
+	p.coverHostFiles()
 	for _, dir := range p.losing {
 		// A front does not reach the cache's entries. Those that could be read are covered below.
 		uncached := !first && (!dir.fronted || p.Inventory.Search.CacheErr != nil) && (dir.OnPath || p.mayBeCached(dir))
@@ -102,11 +100,12 @@ func (p *planner) coverName(dir *discover.Dir, c discover.Copy) {
 	}
 }
 
-// coverHostFiles keeps a program that opens the host's libcuda by its path from getting the winner's compilers
-// with it. Those files are the engine's mount points, and not the image's.
+// coverHostFiles keeps a program that opens the host's libcuda by its path from getting a foreign winner's
+// compilers with it, and likewise for OpenCL. Those files are the engine's mount points, and not the image's.
 func (p *planner) coverHostFiles() {
 	for _, c := range p.copies {
-		if _, paired := p.counterpart(c.Stem); paired && p.loses(c) && p.isHosts(c) {
+		lib, paired := p.counterpart(c.Stem)
+		if paired && (p.Foreign || (lib.isShim && p.OpenCLNamed)) && p.loses(c) && p.isHosts(c) {
 			p.cover(c.Stem, c.Target())
 		}
 	}

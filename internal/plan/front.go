@@ -37,7 +37,7 @@ const (
 func (p *planner) frontLosers(first bool) {
 	search := p.Inventory.Search
 	searched := (search.Glibc || search.Nix) && p.Inventory.Process.SearchesSubdirs()
-	if p.Method != config.Auto || !p.inOwnDir() || !searched || p.proxied(driver.Libcuda) {
+	if p.Method != config.AutoMethod || !p.inOwnDir() || !searched || p.proxied(driver.Libcuda) {
 		return
 	}
 	for i, dir := range p.losing {
@@ -58,6 +58,8 @@ func (p *planner) needsFront(dir losingDir, first bool) bool {
 	case p.among(p.ownPath(), dir.Dir):
 		return true
 	case first && onlyHosts: // an entrypoint that takes CUDA out of ld.so.conf means to get these
+		return false
+	case slices.Contains(p.Spared, dir.Path): // an entrypoint may know of a need for it
 		return false
 	}
 	return dir.System || !p.FallsShort // an entrypoint that tries this compat must see it fail

@@ -29,13 +29,10 @@ const (
 	DriverDir = discover.DriverDir
 	// spareDir stands in for DriverDir where an engine has mounted the host's files in that.
 	spareDir = discover.OwnDir + "/spare"
-	// InfoDir shows DecisionFile and links to the winner. It also stands in for DriverDir where the
-	// rootfs cannot be written.
-	InfoDir = "/dev/cudafit"
-	// RootInfoDir is InfoDir where /dev is not the container's own.
-	RootInfoDir = "/.cudafit"
+	// InfoDir shows DecisionFile, and RootInfoDir stands in for it.
+	InfoDir, RootInfoDir = discover.InfoDir, discover.RootInfoDir
 	// DecisionFile tells the container what was decided.
-	DecisionFile = "decision.json"
+	DecisionFile = discover.DecisionFile
 )
 
 // Input is a container and the set that is to win in it.
@@ -57,6 +54,13 @@ type Input struct {
 	Foreign bool
 	// FallsShort says that the winner cannot run the image's CUDA runtime.
 	FallsShort bool
+	// Spared are the directories of sets that would work, in an image that may have a runtime which was not found.
+	Spared []string
+
+	// OpenCL is the host's library, if a compat wins and the container has it. OpenCLNamed says that the
+	// image's vendor file opens it by a path or by its release, and so without a search that could be won.
+	OpenCL      *driver.Library
+	OpenCLNamed bool
 
 	Method config.Method
 	// LinksMadeLater says that NVIDIA's create-symlinks is among the container's hooks. It fails the
@@ -72,6 +76,7 @@ type Input struct {
 type library struct {
 	driver.Library
 	root   *rootfs.Root
+	isShim bool // it has no File; see opencl.go
 	needed bool // its absence is a reason to give the container links
 }
 
@@ -121,7 +126,7 @@ func Make(in Input) (Plan, error) {
 func (p *planner) collectLibraries() {
 	add := func(root *rootfs.Root, lib driver.Library, needed bool) {
 		if !slices.ContainsFunc(p.libraries, func(other library) bool { return other.SONAME == lib.SONAME }) {
-			p.libraries = append(p.libraries, library{lib, root, needed})
+			p.libraries = append(p.libraries, library{Library: lib, root: root, needed: needed})
 		}
 	}
 	for _, lib := range p.Winner.Libraries {
@@ -142,6 +147,7 @@ func (p *planner) collectLibraries() {
 			add(p.Inventory.Root, driver.Library{Stem: c.Stem, SONAME: c.Name(), File: c.Node}, false)
 		}
 	}
+	p.addOpenCL()
 	for _, lib := range p.Supply.Libraries {
 		add(p.Supply.Root, lib, true)
 	}

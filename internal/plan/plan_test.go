@@ -10,6 +10,7 @@ import (
 	"cudafit/internal/config"
 	"cudafit/internal/loader"
 	"cudafit/internal/plan"
+	"cudafit/internal/plan/gather"
 	"cudafit/tests/rig"
 	"cudafit/tests/rig/unstarted"
 )
@@ -21,7 +22,7 @@ const compat = rig.CompatDir
 func planFor(c *container, linksMadeLater bool) (plan.Plan, error) {
 	s, err := c.Survey()
 	c.Must(err)
-	in, err := s.PlanInput()
+	in, err := gather.Input(s)
 	c.Must(err)
 	in.Owned = map[uint64]bool{unstarted.RootMount: true, unstarted.DevMount: true}
 	in.LinksMadeLater = linksMadeLater

@@ -67,7 +67,7 @@ func (p *planner) linkMissingNames() error {
 		return nil
 	}
 	// A compat's compilers are not put beside the host's libcuda, which the loader takes if the cache is lost.
-	besideHost := p.compatWins() && p.finds(driver.LibcudaSONAME) && p.Method == config.Auto && p.cacheObstacle() == nil
+	besideHost := p.compatWins() && p.finds(driver.LibcudaSONAME) && p.Method == config.AutoMethod && p.cacheObstacle() == nil
 	if mayLink && (p.Supplying || !besideHost) {
 		p.linkIn(search.Defaults, false)
 	}

@@ -101,13 +101,20 @@ func (p *planner) hostLibraries() []library {
 // showHosts puts a library of the host's into the tmpfs under its file's name, and returns that. Beside a foreign
 // winner the name gives the winner's library, for the reason that coverHostFiles has.
 func (p *planner) showHosts(lib library) string {
-	file := File{Name: fileName(lib.Library), Root: lib.root, Source: lib.File}
-	if winners, paired := p.counterpart(lib.Stem); p.Foreign && paired && !namedByRelease(lib.SONAME) {
-		file.Root = winners.root
-		file.Source = winners.File
+	name := fileName(lib.Library)
+	winners, paired := p.counterpart(lib.Stem)
+	if paired && !namedByRelease(lib.SONAME) && (p.Foreign || (winners.isShim && p.OpenCLNamed)) {
+		lib = winners
 	}
-	p.addFile(file)
-	return file.Name
+	p.addFile(p.fileOf(name, lib))
+	return name
+}
+
+func (p *planner) fileOf(name string, lib library) File {
+	if lib.isShim {
+		return p.shimFile(name)
+	}
+	return File{Name: name, Root: lib.root, Source: lib.File}
 }
 
 // namedByRelease reports whether a SONAME carries the release, so that nothing can be mixed up.
@@ -137,7 +144,7 @@ func fileName(lib driver.Library) string {
 // mountedAt finds a library of the host's that another tool has mounted into the container. Nothing
 // can remove that, so a link to it is as good as a mount of our own, and much quicker.
 func (p *planner) mountedAt(lib library) (string, bool) {
-	if p.Supplying {
+	if p.Supplying || lib.isShim {
 		return "", false
 	}
 	at, ok := p.Inventory.Mounted(lib.File)
@@ -151,7 +158,7 @@ func (p *planner) show(lib library) string {
 	if at, ok := p.mountedAt(lib); ok {
 		p.addLink(name, at)
 	} else {
-		p.addFile(File{Name: name, Root: lib.root, Source: lib.File})
+		p.addFile(p.fileOf(name, lib))
 	}
 	for _, alias := range namesOf(lib) {
 		p.addLink(alias, name)
@@ -165,7 +172,7 @@ func (p *planner) bindable(lib library) string {
 	name := fileName(lib.Library)
 	if _, isLink := p.mountedAt(lib); isLink {
 		name = path.Join(".files", name)
-		p.addFile(File{Name: name, Root: lib.root, Source: lib.File})
+		p.addFile(p.fileOf(name, lib))
 	}
 	return name
 }

@@ -7,8 +7,8 @@ import (
 	"errors"
 	"fmt"
 
+	"cudafit/internal/cuda/gpu"
 	"cudafit/internal/driver"
-	"cudafit/internal/gpu"
 	"cudafit/internal/paths"
 	"cudafit/internal/probe/jail"
 )

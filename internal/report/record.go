@@ -9,9 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"cudafit/internal/cudart"
-	"cudafit/internal/driver"
-	"cudafit/internal/driver/reason"
+	"cudafit/internal/cuda/cudart"
+	"cudafit/internal/cuda/reason"
 )
 
 // Format is the version of a Record's JSON. Fields may be added without raising it.
@@ -110,20 +109,12 @@ type Runtime struct {
 	Source      Text           `json:"source"`
 	Verdict     cudart.Verdict `json:"verdict"`
 	Detail      Text           `json:"detail,omitempty"`
-	Remedy      Text           `json:"remedy,omitempty"` // which compat release would mend a shortfall on this host
+	Remedy      Text           `json:"remedy,omitempty"` // which compat release would fix a shortfall on this host
 }
 
 // Shortfall is the detail and the remedy, in one message.
 func (r *Runtime) Shortfall() string {
 	return strings.TrimSuffix(string(r.Detail+"; "+r.Remedy), "; ")
-}
-
-// JudgeRuntime says how well a libcuda, of the given version and release, serves a CUDA runtime.
-func JudgeRuntime(runtime cudart.Runtime, libcuda driver.CUDA, release driver.Release) Runtime {
-	verdict, detail := cudart.Judge(runtime.CUDA, libcuda, release)
-	return Runtime{
-		CUDAVersion: runtime.CUDA.String(), Source: Text(runtime.Source), Verdict: verdict, Detail: Text(detail),
-	}
 }
 
 // maxItems bounds each list in a record, and with maxText a record's size.
@@ -132,15 +123,12 @@ const maxItems = 64
 // Warn adds a warning. A copy of the Decision keeps its own.
 func (d *Decision) Warn(text string) { d.Warnings = append(slices.Clip(d.Warnings), Text(text)) }
 
-// Prepare has encoding/json build its encoder for records, which takes longer than writing one.
-func Prepare() { Record{}.Line() }
-
 // Line is the record as one line of JSON.
 func (r Record) Line() []byte {
 	r.Actions, r.Warnings = shorten(r.Actions), shorten(r.Warnings)
 	if extra := len(r.Losers) - maxItems; extra > 0 {
 		r.Losers = r.Losers[:maxItems]
-		r.Warn(strconv.Itoa(extra) + " more losers are not listed")
+		r.Warn(strconv.Itoa(extra) + " more unused copies are not listed")
 	}
 	var line bytes.Buffer
 	encoder := json.NewEncoder(&line)

@@ -3,6 +3,7 @@ package rootfs
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io/fs"
 	"path"
@@ -139,4 +140,59 @@ func (r *Root) match(unsafeDir, pattern string, keep func(string) bool) ([]strin
 		return matched && (name[0] != '.' || pattern[0] == '.') && keep(string(name))
 	})
 	return names, err
+}
+
+// Children gives visit each name in the directory at a path free of links, and whether it may be a directory, until
+// that returns false. It is for walking many directories, and refuses one that lies on another mount than the top.
+func (r *Root) Children(dirPath string, visit func(name []byte, mayBeDir bool) bool) error {
+	if r.tree != nil {
+		return r.treeChildren(dirPath, visit)
+	}
+	fd, err := r.openat2(dirPath, unix.O_RDONLY|unix.O_DIRECTORY, unix.RESOLVE_NO_SYMLINKS|unix.RESOLVE_NO_XDEV)
+	if errors.Is(err, errUseLibrary) {
+		var dir Node
+		if dir, err = r.ownDir(dirPath); err != nil {
+			return err
+		}
+		fd, err = r.openDir(dir)
+	}
+	if errors.Is(err, unix.EXDEV) {
+		return errOtherMount
+	}
+	if err != nil {
+		return r.fail("open", dirPath, err)
+	}
+	defer unix.Close(fd)
+	return r.readDir(fd, dirPath, func(name []byte, kind byte) bool {
+		return visit(name, kind == unix.DT_DIR || kind == unix.DT_UNKNOWN)
+	})
+}
+
+var errOtherMount = fmt.Errorf("no directory of the top's mount: %w", unix.ENOTDIR)
+
+func (r *Root) ownDir(dirPath string) (Node, error) {
+	dir, err := r.Lstat(r.top, dirPath)
+	if err == nil && (!dir.IsDir() || dir.Mount != r.top.Mount) {
+		err = errOtherMount
+	}
+	return dir, err
+}
+
+func (r *Root) treeChildren(dirPath string, visit func(name []byte, mayBeDir bool) bool) error {
+	dir, err := r.ownDir(dirPath)
+	if err != nil {
+		return err
+	}
+	var names []string
+	_, _, err = r.tree.List(dir, func(name []byte) bool {
+		names = append(names, string(name))
+		return false
+	})
+	for _, name := range names {
+		entry, _ := r.Lstat(dir, name) // what has gone is no directory
+		if !visit([]byte(name), entry.IsDir()) {
+			break
+		}
+	}
+	return err
 }

@@ -25,10 +25,12 @@ func Virtual(tree Tree) (*Root, error) {
 	return &Root{fd: -1, tree: tree, top: top}, err
 }
 
+// maxLinks is the kernel's limit on the links in one path.
+const maxLinks = 40
+
 // Resolve follows unsafePath through tree as the kernel would. If the path leads nowhere, the error
 // comes with the path at which a runtime would create it.
 func Resolve(tree Tree, unsafePath string) (Node, error) {
-	const maxLinks = 40
 	at, err := tree.Entry("/")
 	for rest, links := unsafePath, 0; err == nil && rest != ""; {
 		var name, target string

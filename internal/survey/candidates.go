@@ -1,6 +1,7 @@
 package survey
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -8,9 +9,9 @@ import (
 
 	"cudafit/internal/choose"
 	"cudafit/internal/config"
+	"cudafit/internal/cuda/reason"
 	"cudafit/internal/discover"
 	"cudafit/internal/driver"
-	"cudafit/internal/driver/reason"
 	"cudafit/internal/host"
 	"cudafit/internal/probe"
 	"cudafit/internal/rootfs"
@@ -23,20 +24,18 @@ const MaxSets = 256
 // newestMeasuredBranch is the last whose GPUs have been checked against the table in package gpu.
 const newestMeasuredBranch = 595
 
-// findCandidates lists the image's sets, the operator's and, for a container that needs one, the store's.
-func (s *Survey) findCandidates() error {
+// findCandidates lists the image's sets, the operator's and the store's.
+func (s *taker) findCandidates() error {
 	found := s.Inventory.Sets()
-	if dirs := s.Settings.CompatDirs; len(dirs) > 0 {
-		onHost, err := discover.ScanCompatDirs(s.Machine, s.Process, dirs)
-		if err != nil {
+	for _, dir := range s.Settings.CompatDirs {
+		sets, err := s.setsOnHost(dir, dir)
+		if rootfs.Fatal(err) {
 			return fmt.Errorf("compat_dirs: %w", err)
 		}
-		for _, dir := range dirs {
-			if onHost.Dir(dir) == nil {
-				s.warn("compat_dirs: " + dir + " is no directory on this host")
-			}
+		if err != nil {
+			s.warn("compat_dirs: " + err.Error())
 		}
-		found = append(found, onHost.Sets()...)
+		found = append(found, sets...)
 	}
 	if len(found) > MaxSets {
 		return fmt.Errorf("%w: more than %d copies of libcuda", rootfs.ErrLimit, MaxSets)
@@ -46,74 +45,79 @@ func (s *Survey) findCandidates() error {
 			s.addCandidate(f, false)
 		}
 	}
-	if s.Policy == config.Host || s.Policy == config.Off || !s.Facts.NeedsCompat() {
+	if s.Policy == config.Host || s.Policy == config.Off {
 		return nil
 	}
-	stored, err := s.storedSets()
+	var err error
+	s.Machine.Tolerate(func() { found, err = s.storedSets() })
 	if err != nil { // the container is no worse off than on a host without a store
 		s.warn("the compat store is left out: " + err.Error())
 	}
-	for _, f := range stored {
+	for _, f := range found {
 		s.addCandidate(f, true)
 	}
 	return nil
 }
 
-func (s *Survey) storedSets() ([]discover.Found, error) {
-	if s.AssumedStore != nil {
+func (s *taker) storedSets() ([]discover.Found, error) {
+	if s.Store != nil {
 		var found []discover.Found
-		for _, set := range s.AssumedStore {
+		for _, set := range s.Store {
 			found = append(found, discover.Found{Set: set})
 		}
 		return found, nil
 	}
 	dirs, err := store.Dirs(s.Settings.CompatStore)
-	if err != nil {
+	if len(dirs) == 0 {
 		return nil, err
 	}
+	return s.setsOnHost(cmp.Or(s.Settings.CompatStore, store.DefaultDir), dirs...)
+}
+
+// setsOnHost gives the sets in dirs, which lie in top, unless other users could have put them there.
+func (s *taker) setsOnHost(top string, dirs ...string) ([]discover.Found, error) {
 	inventory, err := discover.ScanCompatDirs(s.Machine, s.Process, dirs)
 	if err != nil {
 		return nil, err
 	}
-	return inventory.Sets(), nil
+	if len(inventory.Dirs) == 0 {
+		return nil, errors.New(top + " is no directory on this host")
+	}
+	sets := inventory.Sets()
+	paths := slices.Clone(dirs)
+	for _, set := range sets {
+		for _, lib := range set.Libraries {
+			paths = append(paths, lib.File.Path)
+		}
+	}
+	if err := s.Machine.CheckGuarded(top, paths...); err != nil {
+		return nil, err
+	}
+	return sets, nil
 }
 
-func (s *Survey) addCandidate(f discover.Found, stored bool) {
-	candidate := candidateOf(f)
-	candidate.Stored = stored
-	if libcuda, found := s.Inventory.Resolve(driver.LibcudaSONAME); found && libcuda.MayBeProxy() {
-		jit, _ := f.Library(driver.PTXJIT)
-		taken, found, hosts := s.TakesAfter(jit.SONAME, s.Later)
-		candidate.BehindProxy = !found || hosts || !taken.Same(jit.File)
-	}
+func (s *taker) addCandidate(f discover.Found, stored bool) {
 	s.Sets = append(s.Sets, f)
-	s.Facts.Candidates = append(s.Facts.Candidates, candidate)
-}
-
-func candidateOf(f discover.Found) choose.Candidate {
-	return choose.Candidate{
+	s.Facts.Candidates = append(s.Facts.Candidates, choose.Candidate{
 		Path: f.Libcuda().Path, Release: f.Release, Note: f.Note, Flaw: f.Flaw, Misplaced: f.Misplaced,
-	}
+		Stored: stored, Dormant: f.Dormant,
+	})
 }
 
 func loadKey(f discover.Found) string { return host.LoadKey(f.BuildID, f.Libcuda().Size, f.Note) }
 
-func (s *Survey) remembers(f discover.Found) bool {
-	return !s.Host.Assumed && !s.Settings.Verify && s.cache().Remembers(loadKey(f))
-}
-
 // load tries a candidate: by what the host remembers of it, or else in the confined probe.
-func (s *Survey) load(f discover.Found) *choose.Load {
-	if f.Libcuda().Size == 0 { // a what-if's
+func (s *taker) load(f discover.Found) *choose.Load {
+	if !f.HasFiles() {
 		return &choose.Load{}
 	}
-	if s.remembers(f) {
+	if !s.Settings.Verify && s.cache().Remembers(loadKey(f)) {
 		return &choose.Load{CUDA: f.Note.CUDA, Remembered: true}
 	}
 	return s.probe(f)
 }
 
-func (s *Survey) probe(f discover.Found) *choose.Load {
+func (s *taker) probe(f discover.Found) *choose.Load {
 	var request probe.Request
 	if s.Settings.Verify {
 		request.GPU = s.GPUAccess()
@@ -142,9 +146,9 @@ func (s *Survey) probe(f discover.Found) *choose.Load {
 		failure := reason.InitFailed.Because(
 			"cuInit fails with error " + strconv.Itoa(answer.Init) + " on this host's GPUs",
 		)
-		return &choose.Load{CUDA: version, Failure: failure}
+		return &choose.Load{CUDA: version, Failure: failure, Init: &answer.Init}
 	}
-	if version == f.Note.CUDA && !s.Host.Assumed {
+	if version == f.Note.CUDA {
 		s.cache().Remember(loadKey(f))
 	}
 	return &choose.Load{CUDA: version}
@@ -152,13 +156,13 @@ func (s *Survey) probe(f discover.Found) *choose.Load {
 
 // readGPUCode asks each candidate which GPUs it holds code for, where that is in doubt: some branch has
 // dropped one of the container's GPUs, or the candidate is of a branch that nobody has checked.
-func (s *Survey) readGPUCode() {
+func (s *taker) readGPUCode() {
 	anyDropped := slices.ContainsFunc(s.Facts.Host.GPUs, func(card driver.GPU) bool {
 		return card.Capability.Branches().Last != 0
 	})
 	for i, f := range s.Sets {
 		checked := f.Release != "" && f.Release.Branch() <= newestMeasuredBranch
-		if (checked && !anyDropped) || f.Libcuda().Size == 0 || !s.couldWin(s.Facts.Candidates[i]) {
+		if (checked && !anyDropped) || !f.HasFiles() || !s.couldWin(s.Facts.Candidates[i]) {
 			continue
 		}
 		oldest, err := driver.OldestGPU(f.Root, f.Libcuda())

@@ -11,7 +11,7 @@ import (
 	"cudafit/internal/probe"
 )
 
-func (s *Survey) useHostSet(set *driver.Set) {
+func (s *taker) useHostSet(set *driver.Set) {
 	s.HostSet = set
 	if set != nil {
 		s.Facts.Host.HasSet = true
@@ -22,7 +22,7 @@ func (s *Survey) useHostSet(set *driver.Set) {
 // findHostSet falls back on libraries of the kernel driver's release that the container has, as it
 // does when another tool mounted them from a place that we do not know. On WSL2 those come first:
 // only the tool that mounted them knows which of Windows's driver stores is in use.
-func (s *Survey) findHostSet() *driver.Set {
+func (s *taker) findHostSet() *driver.Set {
 	if s.Host.Set == nil && s.Host.Missing != nil {
 		s.warn(s.Host.Missing.Error())
 	}
@@ -40,7 +40,7 @@ func (s *Survey) findHostSet() *driver.Set {
 }
 
 // standIn is the set around c, if c can serve as the host's libcuda.
-func (s *Survey) standIn(dir *discover.Dir, c discover.Copy) *driver.Set {
+func (s *taker) standIn(dir *discover.Dir, c discover.Copy) *driver.Set {
 	if c.Stem != driver.Libcuda || (c.Kind != discover.Driver && !c.MayBeProxy()) {
 		return nil
 	}
@@ -54,13 +54,13 @@ func (s *Survey) standIn(dir *discover.Dir, c discover.Copy) *driver.Set {
 }
 
 // mayBeWindowsDriver reports whether c looks like WSL2's libcuda, which has neither a release nor a note.
-func (s *Survey) mayBeWindowsDriver(c discover.Copy) bool {
+func (s *taker) mayBeWindowsDriver(c discover.Copy) bool {
 	mounted := c.Mount != s.Root.Top().Mount
 	return s.Host.Platform == driver.WSL && mounted && c.Release == "" && c.Name() == driver.LibcudaSONAME
 }
 
 // isHostSet reports whether f is the host's own set seen from the container, and so no rival.
-func (s *Survey) isHostSet(f discover.Found) bool {
+func (s *taker) isHostSet(f discover.Found) bool {
 	if s.HostSet == nil {
 		return false
 	}
@@ -73,7 +73,7 @@ func (s *Survey) isHostSet(f discover.Found) bool {
 	return libcuda.Same(own) && (mounted || samePath)
 }
 
-func (s *Survey) cache() *host.Cache {
+func (s *taker) cache() *host.Cache {
 	if s.Cache == nil {
 		s.Cache = s.Host.OpenCache(s.Settings.CacheDir)
 	}
@@ -81,8 +81,8 @@ func (s *Survey) cache() *host.Cache {
 }
 
 // loadHost gets the host's version by dlopen. If that fails, its note stands.
-func (s *Survey) loadHost() {
-	if s.HostSet == nil || s.Host.Assumed || s.triedHost {
+func (s *taker) loadHost() {
+	if s.HostSet == nil || !s.HostSet.HasFiles() || s.triedHost {
 		return
 	}
 	s.triedHost = true
@@ -95,7 +95,7 @@ func (s *Survey) loadHost() {
 	s.HostLoaded = true
 }
 
-func (s *Survey) askHost() (driver.CUDA, error) {
+func (s *taker) askHost() (driver.CUDA, error) {
 	if s.HostSet != s.Host.Set { // it lies in the container, so it is not trusted
 		return probe.Version(s.Prober.Load(s.HostSet.Root, s.HostSet.Libcuda(), probe.Request{}))
 	}
@@ -109,9 +109,8 @@ func (s *Survey) askHost() (driver.CUDA, error) {
 	return version, err
 }
 
-// describeGPUs finds each GPU's brand and compute capability: from NVML where the host has it, and
-// else by PCI id and model name.
-func (s *Survey) describeGPUs() {
+// describeGPUs takes each GPU's brand and compute capability from NVML, where the host has it.
+func (s *taker) describeGPUs() {
 	gpus := s.Facts.Host.GPUs
 	if nvml, ok := s.Host.NVML(); ok && len(gpus) > 0 {
 		cache := s.cache()
@@ -127,13 +126,10 @@ func (s *Survey) describeGPUs() {
 			gpus[i].Capability = cmp.Or(cache.Capabilities[card.Minor], card.Capability)
 		}
 	}
-	for i, card := range gpus {
-		gpus[i].Capability = s.Host.Capability(card)
-	}
 }
 
 // askNVML keeps only what NVML said. After a failure, or for a GPU that it left out, it is asked again next time.
-func (s *Survey) askNVML(library string) {
+func (s *taker) askNVML(library string) {
 	devices, err := s.Prober.Devices(library)
 	if err != nil {
 		s.warn("NVML did not answer, so the GPUs are judged by their model names: " + err.Error())
@@ -143,12 +139,4 @@ func (s *Survey) askNVML(library string) {
 			s.cache().SetGPU(device.Minor, device.Brand, device.Capability)
 		}
 	}
-}
-
-// isMPSClient reports whether the control socket of an MPS server lies in a volume. A container that
-// runs its own server has no socket yet.
-func (s *Survey) isMPSClient() bool {
-	dir := cmp.Or(s.Process.Getenv("CUDA_MPS_PIPE_DIRECTORY"), "/tmp/nvidia-mps")
-	control, err := s.Root.Stat(s.Process.Abs(dir) + "/control")
-	return err == nil && control.IsSocket() && control.Mount != s.Root.Top().Mount
 }

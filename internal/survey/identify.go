@@ -13,7 +13,7 @@ import (
 const MaxUnknown = 16
 
 // identify tells stubs from proxies where names and headers could not.
-func (s *Survey) identify(unknown []discover.Copy) (map[string]discover.Kind, error) {
+func (s *taker) identify(unknown []discover.Copy) (map[string]discover.Kind, error) {
 	kinds := map[string]discover.Kind{}
 	loaded := 0
 	for _, c := range unknown {
@@ -31,7 +31,7 @@ func (s *Survey) identify(unknown []discover.Copy) (map[string]discover.Kind, er
 	return kinds, nil
 }
 
-func (s *Survey) isHostFile(c discover.Copy) bool {
+func (s *taker) isHostFile(c discover.Copy) bool {
 	if c.Stem == driver.NVML {
 		nvml, ok := s.Host.NVML()
 		return ok && c.Same(nvml)
@@ -39,7 +39,7 @@ func (s *Survey) isHostFile(c discover.Copy) bool {
 	return (s.Host.Set != nil && c.Same(s.Host.Set.Libcuda())) || s.mayBeWindowsDriver(c)
 }
 
-func (s *Survey) stubOrProxy(c discover.Copy) discover.Kind {
+func (s *taker) stubOrProxy(c discover.Copy) discover.Kind {
 	answer, err := s.Prober.Load(s.Root, c.Node, probe.Request{})
 	// Unloaded, a stub gives itself away by having no means to pass a call on.
 	if answer.Status == probe.StubStatus || (probe.Inconclusive(err) && !c.Forwards) {

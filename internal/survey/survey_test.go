@@ -2,13 +2,13 @@ package survey_test
 
 import (
 	"os"
-	"slices"
 	"strings"
 	"testing"
 
+	"cudafit/internal/account"
 	"cudafit/internal/config"
+	"cudafit/internal/cuda/reason"
 	"cudafit/internal/decide"
-	"cudafit/internal/driver/reason"
 	"cudafit/internal/report"
 	"cudafit/internal/survey"
 	"cudafit/tests/rig"
@@ -74,12 +74,12 @@ func TestTheWinnerAndWhyTheOtherLost(t *testing.T) {
 		"needed, and it is not":  {mid, newest, steps(policy(config.Needed), runtime("13.1.80")), mid, reason.NotNeeded},
 		"needed, and it is":      {mid, newest, steps(policy(config.Needed), runtime("13.2.51")), newest, reason.Outranked},
 		"needed by the variable": {old, mid, steps(policy(config.Needed), requires13), mid, reason.Outranked},
-		"a runtime outranks the variable": {
-			old, mid, steps(policy(config.Needed), requires13, runtime("12.8.90")), old, reason.NotNeeded,
+		"the variable counts beside an older runtime": {
+			old, mid, steps(policy(config.Needed), requires13, runtime("12.8.90")), mid, reason.Outranked,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			d := surveyed(t, test.host, test.compat, test.build...).Decision()
+			d := account.Decision(surveyed(t, test.host, test.compat, test.build...))
 			if d.Winner.DriverVersion != test.want || len(d.Losers) != 1 || d.Losers[0].Reason != test.reason {
 				t.Errorf("%+v won over %+v; want %s, and the reason %s", d.Winner, d.Losers, test.want, test.reason)
 			}
@@ -123,41 +123,14 @@ func TestTheEffect(t *testing.T) {
 		"one that is neither wanted nor fits": {old, mid, steps(policy(config.Host), volta), toolkit, report.Mended, mid},
 	} {
 		t.Run(name, func(t *testing.T) {
-			effect, without := surveyed(t, test.host, test.compat, test.build...).Effect(test.later)
+			s := surveyed(t, test.host, test.compat, test.build...)
+			s.Later = test.later
+			effect, without := account.Effect(s)
 			if without == nil {
 				without = &report.Library{}
 			}
 			if effect != test.want || without.DriverVersion != test.without {
 				t.Errorf("got %q over %q, want %q over %q", effect, without.DriverVersion, test.want, test.without)
-			}
-		})
-	}
-}
-
-func TestWarningsOfWhatACompatCosts(t *testing.T) {
-	const debugger = "libcudadebugger.so.1"
-	ownDebugger := func(c *container) { c.Put(c.Library(debugger, newest), rig.CompatDir+"/"+debugger) }
-	for name, test := range map[string]struct {
-		compat string
-		build  []func(*container)
-		word   string
-		want   bool
-	}{
-		"OpenCL":                    {newest, steps(hostHas("libnvidia-opencl.so.1")), "OpenCL", true},
-		"OpenCL, and the host wins": {old, steps(hostHas("libnvidia-opencl.so.1")), "OpenCL", false},
-		"no OpenCL":                 {newest, nil, "OpenCL", false},
-		"the debugger is lost":      {newest, steps(hostHas(debugger)), "libcudadebugger", true},
-		"the compat has a debugger": {newest, steps(hostHas(debugger), ownDebugger), "libcudadebugger", false},
-		"nobody has a debugger":     {newest, nil, "libcudadebugger", false},
-		"the host's debugger stays": {old, steps(hostHas(debugger)), "libcudadebugger", false},
-		"graphics":                  {newest, steps(env("NVIDIA_DRIVER_CAPABILITIES", "compute, all")), "Vulkan", true},
-		"no graphics":               {newest, steps(env("NVIDIA_DRIVER_CAPABILITIES", "compute")), "Vulkan", false},
-	} {
-		t.Run(name, func(t *testing.T) {
-			warnings := surveyed(t, mid, test.compat, test.build...).Decision().Warnings
-			got := slices.ContainsFunc(warnings, func(w report.Text) bool { return strings.Contains(string(w), test.word) })
-			if got != test.want {
-				t.Errorf("want a word of %s to be %v in %q", test.word, test.want, warnings)
 			}
 		})
 	}
@@ -173,7 +146,7 @@ func TestWhatTheDecisionIsTold(t *testing.T) {
 		"a later major runtime":      {steps(runtime("13.0.96")), false, true},
 		"a wheel and a stale demand": {steps(runtime("12.8.90"), requires13), false, false},
 	} {
-		got := surveyed(t, old, "", test.build...).Inform(decide.Situation{}, nil)
+		got := account.Inform(surveyed(t, old, "", test.build...), decide.Situation{}, nil)
 		if got.NoLibcuda != test.noLibcuda || (got.Shortfall != "") != test.shortfall || got.Trouble != nil {
 			t.Errorf("%s: got %+v", name, got)
 		}

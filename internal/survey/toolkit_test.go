@@ -5,14 +5,15 @@ import (
 
 	"cudafit/internal/choose"
 	"cudafit/internal/driver"
+	"cudafit/internal/predict"
 )
 
 func TestWhichCompatTheToolkitEnables(t *testing.T) {
-	linux := choose.Host{Platform: driver.Linux, Release: "570.86.15", CUDA: 12080}
-	jetson := choose.Host{Platform: driver.Jetson, CUDA: 13000}
+	linux := predict.Host{Platform: driver.Linux, Release: "570.86.15", CUDA: 12080}
+	jetson := predict.Host{Platform: driver.Jetson, CUDA: 13000}
 	listing := func(branches ...int) driver.Note { return driver.Note{CUDA: 13020, Branches: branches} }
 	for name, c := range map[string]struct {
-		host    choose.Host
+		host    predict.Host
 		release driver.Release
 		note    driver.Note
 		want    bool
@@ -25,7 +26,7 @@ func TestWhichCompatTheToolkitEnables(t *testing.T) {
 		"the same branch without a note":    {linux, "570.124.06", driver.Note{}, false},
 		"a newer CUDA on a Jetson":          {jetson, "", listing(), true},
 		"no note on a Jetson":               {jetson, "595.45.04", driver.Note{}, false},
-		"WSL2":                              {choose.Host{Platform: driver.WSL}, "595.45.04", driver.Note{}, false},
+		"WSL2":                              {predict.Host{Platform: driver.WSL}, "595.45.04", driver.Note{}, false},
 	} {
 		s := Survey{Facts: choose.Facts{Host: c.host}}
 		if got := s.toolkitEnables(c.release, c.note); got != c.want {

@@ -10,8 +10,8 @@ import (
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 
-	"cudafit/internal/cudart"
-	"cudafit/internal/explain/verdict"
+	"cudafit/internal/cuda/cudart"
+	"cudafit/internal/cuda/verdict"
 	"cudafit/tests/rig"
 )
 
@@ -61,7 +61,7 @@ func TestTheRuntimeAgainstTheWinner(t *testing.T) {
 		},
 		"newer toolkit": {
 			file("/usr/local/cuda-13.0/lib64/libcudart.so.13.0.96"), cudart.CannotRun,
-			"it needs driver branch 580 or later; cuda-compat-13-0 (release 580) would mend it",
+			"it needs driver branch 580 or later; cuda-compat-13-0 (release 580) would fix it",
 		},
 		"wheel":       {wheel("12.2.140"), cudart.Supported, ""},
 		"newer wheel": {wheel("12.8.90"), cudart.MinorOnly, "branch 570"},

@@ -26,8 +26,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
-	"cudafit/internal/driver/reason"
-	"cudafit/internal/explain/target"
+	"cudafit/internal/cuda/reason"
+	"cudafit/internal/source/target"
 	"cudafit/tests/rig"
 )
 

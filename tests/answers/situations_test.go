@@ -8,8 +8,8 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"cudafit/internal/cuda/verdict"
 	"cudafit/internal/explain"
-	"cudafit/internal/explain/verdict"
 	"cudafit/internal/report"
 	"cudafit/tests/rig"
 	"cudafit/tests/situation"

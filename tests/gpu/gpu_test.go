@@ -10,8 +10,10 @@ import (
 	"testing"
 
 	"cudafit/internal/choose"
+	"cudafit/internal/config"
 	"cudafit/internal/driver"
 	"cudafit/internal/host"
+	"cudafit/internal/predict"
 	"cudafit/internal/report"
 	"cudafit/internal/rootfs"
 	"cudafit/tests/rig"
@@ -42,7 +44,7 @@ func findCompat(r *rig.Rig, variable, release string) compat {
 // newer gives a compat that should win on this host.
 func newer(r *rig.Rig, h *host.Host) compat {
 	c := findCompat(r, rig.NewerVariable, rig.Newest)
-	facts := choose.Facts{Host: choose.Host{Release: h.Release, HasSet: true, CUDA: h.Set.Note.CUDA, GPUs: h.GPUs[:1]}}
+	facts := choose.Facts{Policy: config.Auto, Host: predict.Host{Release: h.Release, HasSet: true, CUDA: h.Set.Note.CUDA, GPUs: h.GPUs[:1]}}
 	if why := facts.Objection(choose.Candidate{Release: c.Release, Note: c.Note}); !why.None() {
 		r.Missing("a compat that can win here, in " + rig.NewerVariable + ": " + why.Detail)
 	}

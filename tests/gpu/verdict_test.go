@@ -16,9 +16,9 @@ import (
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 
+	"cudafit/internal/cuda/verdict"
 	"cudafit/internal/explain"
 	"cudafit/internal/explain/fatbin"
-	"cudafit/internal/explain/verdict"
 	"cudafit/internal/host"
 	"cudafit/tests/gpucode"
 	"cudafit/tests/gpucode/cuobjdump"

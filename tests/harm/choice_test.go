@@ -4,12 +4,9 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"syscall"
 	"testing"
 
-	specs "github.com/opencontainers/runtime-spec/specs-go"
-
-	"cudafit/internal/driver/reason"
+	"cudafit/internal/cuda/reason"
 	"cudafit/internal/loader"
 	"cudafit/tests/rig"
 )
@@ -110,65 +107,6 @@ func TestACompatMustHoldCodeForTheGPU(t *testing.T) {
 	})
 }
 
-// socket makes the file of a socket. The path may be too long to bind to.
-func (w *world) socket(at string) {
-	w.WriteFile(at, "")
-	w.Must(os.Remove(at))
-	w.Must(syscall.Mknod(at, syscall.S_IFSOCK|0o666, 0))
-}
-
-// mpsVolume mounts a directory that holds the control socket of an MPS server at below.
-func (w *world) mpsVolume(at, below string) {
-	w.socket(w.Work + "/mps" + below + "/control")
-	w.Mounts = append(w.Mounts, rig.Bind(w.Work+"/mps", at))
-}
-
-func TestAClientOfAnMPSServerOutsideGetsTheHostsDriver(t *testing.T) {
-	const variable = "CUDA_MPS_PIPE_DIRECTORY"
-	for name, c := range map[string]struct {
-		build func(*world)
-		want  string
-	}{
-		"the usual directory": {func(w *world) { w.mpsVolume("/tmp/nvidia-mps", "") }, mid},
-		"the host's /tmp":     {func(w *world) { w.mpsVolume("/tmp", "/nvidia-mps") }, mid},
-		"the device plugin's directory": {func(w *world) {
-			w.mpsVolume("/mps/nvidia.com/gpu/pipe", "")
-			w.Env[variable] = "/mps/nvidia.com/gpu/pipe/"
-		}, mid},
-		"a link to a volume": {func(w *world) {
-			w.mpsVolume("/shared", "/pipe")
-			w.Link("/shared/pipe", "/tmp/nvidia-mps")
-		}, mid},
-		"the socket alone": {func(w *world) {
-			w.socket(w.Work + "/control")
-			w.Mounts = append(w.Mounts, rig.Bind(w.Work+"/control", "/tmp/nvidia-mps/control"))
-		}, mid},
-		"an own server, yet to start in a volume": {func(w *world) {
-			w.WriteFile(w.Work+"/empty/log", "")
-			w.Mounts = append(w.Mounts, rig.Bind(w.Work+"/empty", "/tmp/nvidia-mps"))
-		}, newest},
-		"an own server's socket from the last start": {func(w *world) {
-			w.socket(w.Path("/tmp/nvidia-mps/control"))
-		}, newest},
-		"an own server in another directory": {func(w *world) {
-			w.mpsVolume("/tmp", "/nvidia-mps")
-			w.Env[variable] = "/run/own-mps"
-		}, newest},
-		"an own server on a tmpfs": {func(w *world) {
-			w.Mounts = append(w.Mounts, specs.Mount{Source: "tmpfs", Destination: "/tmp/nvidia-mps", Type: "tmpfs"})
-		}, newest},
-	} {
-		eachOf(t, starts[1:3], name, func(w *world) {
-			w.Compat(newest)
-			c.build(w)
-			w.want("loaded", c.want)
-			if c.want == mid {
-				w.wantReason(reason.MPS)
-			}
-		})
-	}
-}
-
 func TestThePolicyNeeded(t *testing.T) {
 	const require = "NVIDIA_REQUIRE_CUDA"
 	// Each installs a runtime of a version, and the host has CUDA 13.1.
@@ -183,7 +121,7 @@ func TestThePolicyNeeded(t *testing.T) {
 		},
 		"pip against NVIDIA_REQUIRE_CUDA": func(w *world, version string) {
 			w.pipRuntime("/usr/local", version)
-			w.Env[require] = map[bool]string{true: "cuda>=12.4", false: "cuda>=13.2"}[version == "13.2.51"]
+			w.Env[require] = "cuda>=12.4"
 		},
 		"the newer of two": func(w *world, version string) {
 			w.pipRuntime("/usr/local", "12.4.127")
@@ -202,7 +140,6 @@ func TestThePolicyNeeded(t *testing.T) {
 			w.bake("libcudart.so.13", version, "/usr/local/cuda/lib64")
 			w.inConf("/usr/local/cuda/lib64")
 		},
-		"NVIDIA_REQUIRE_CUDA alone": func(w *world, version string) { w.Env[require] = "cuda>=" + version[:4] },
 	}
 	for name, install := range installers {
 		for version, want := range map[string]string{"13.1.80": mid, "13.2.51": newest} {
@@ -223,10 +160,9 @@ func TestThePolicyNeeded(t *testing.T) {
 	each(t, "no runtime", func(w *world) {
 		w.Compat(newest)
 		w.Flags = []string{"--policy", "needed"}
-		w.want("loaded", mid)
-		w.wantReason(reason.NotNeeded)
+		w.want("loaded", newest)
 	})
-	alone(t, "the default stays newest", func(w *world) {
+	alone(t, "the default keeps an image's own compat", func(w *world) {
 		w.Compat(newest)
 		w.pipRuntime("/usr/local", "13.0.96")
 		w.want("loaded", newest)

@@ -73,12 +73,15 @@ func (g *generated) works(loaded string) bool {
 	if !slices.Contains(releases, loaded) { // nothing, a stub, a mix, or an entrypoint that has failed
 		return false
 	}
-	if rig.StandIn(loaded).CUDA/1000 < g.runtime {
+	if rig.StandIn(loaded).CUDA/1000 < g.runtime || (g.model == v100 && g.runtime == 13) {
 		return false
 	}
-	dropped := g.model == v100 && loaded >= mid
-	forward := loaded > g.Release && rig.RunsOn(loaded, g.Release) && g.model != rig.GeForce && !dropped && !g.mps
-	return loaded == g.Release || forward
+	return loaded == g.Release || g.forward(loaded)
+}
+
+func (g *generated) forward(release string) bool {
+	dropped := g.model == v100 && release >= mid
+	return release > g.Release && rig.RunsOn(release, g.Release) && g.model != rig.GeForce && !dropped && !g.mps
 }
 
 // moveToHost gives the container a host, and a way to get its driver.
@@ -217,7 +220,7 @@ func generate(t *testing.T, d *dice) *generated {
 	}
 	if d.oneIn(10, "an MPS server") {
 		g.mps = true
-		g.mpsVolume("/tmp/nvidia-mps", "")
+		g.serveOnHost(g.mpsVolume(mpsDir))
 	}
 	readOnly, ordinary := d.oneIn(10, "a read-only root"), d.oneIn(10, "an ordinary user")
 	g.Edit = func(spec *specs.Spec) {

@@ -159,6 +159,7 @@ func TestCondaAndPixiAreFoundWhereverPATHLeads(t *testing.T) {
 				w.Write(c.bin+"/../conda-meta/history", "")
 				w.Install(own, c.environment+"/cuda-compat")
 				w.Env["PATH"] = c.bin + ":/usr/bin"
+				w.pipRuntime(c.environment, "13.2.51")
 				w.want("test \"$(loaded)\" = \"$(LD_LIBRARY_PATH="+c.environment+"/cuda-compat loaded)\"; loaded", winner)
 			})
 		}

@@ -25,7 +25,7 @@ func TestARestartIsRight(t *testing.T) {
 			{old, "host", old},
 			{old, "newest", mid},
 			{newest, "newest", newest},
-			{"580.95.05", "needed", "580.95.05"},
+			{"580.95.05", "host", "580.95.05"},
 			{"580.95.05", "newest", mid},
 			{mid, "newest", mid},
 		} {

@@ -146,23 +146,62 @@ func TestOpenCLFindsItsVendorFile(t *testing.T) {
 	})
 }
 
-func TestTheLogSaysThatOpenCLGetsACompatsCompiler(t *testing.T) {
-	for _, c := range []struct {
-		own           string
-		openCL, warns bool
-	}{{newest, true, true}, {old, true, false}, {newest, false, false}} {
+// withOpenCL gives the host an OpenCL library that opens its compiler by SONAME, and the image a program
+// `compiler` which loads it as a vendor file says, and prints that compiler's release.
+func (w *world) withOpenCL() {
+	w.HostLibrary(openCL)
+	w.Place(w.standIn(openCL, mid, `const char *compiler(void) {
+		return dlsym(dlopen("libnvidia-nvvm.so.4", RTLD_NOW), "standin_release");
+	}`), w.HostLibs+"/libnvidia-opencl.so."+mid)
+	w.Put(w.Compile(`#include <dlfcn.h>
+		#include <stdio.h>
+		int main(int argc, char **argv) {
+			const char *(*compiler)(void) = dlsym(dlopen(argv[1], RTLD_NOW), "compiler");
+			return puts(compiler ? compiler() : dlerror()) < 0;
+		}`, "-ldl"), "/usr/bin/compiler")
+}
+
+func TestOpenCLGetsTheHostsCompilerBesideACompat(t *testing.T) {
+	const vendorFile = "/etc/OpenCL/vendors/nvidia.icd"
+	for name, build := range map[string]func(*world){
+		"by its SONAME":    func(*world) {},
+		"on the path":      func(w *world) { w.Env["LD_LIBRARY_PATH"] = compat + ":" + w.LibDir },
+		"by its path":      func(w *world) { w.Write(vendorFile, w.LibDir+"/"+openCL+"\n") },
+		"by its release":   func(w *world) { w.Write(vendorFile, "libnvidia-opencl.so."+mid+"\n") },
+		"the method mount": func(w *world) { w.Flags = append(w.Flags, "--method=mount") },
+		"a dormant set": func(w *world) {
+			w.Remove("/usr/local/cuda*")
+			w.Install(newest, "/opt/conda/envs/other/cuda-compat")
+			w.pipRuntime("/usr/local", "13.2.51")
+		},
+	} {
 		test := func(w *world) {
-			if c.openCL {
-				w.HostLibrary(openCL)
-			}
-			w.Compat(c.own)
-			w.want("loaded", max(c.own, mid))
-			if warns := strings.Contains(w.lastLine(), "OpenCL"); warns != c.warns {
-				w.t.Errorf("want a warning to be %v in %s", c.warns, w.lastLine())
+			w.withOpenCL()
+			w.Compat(newest)
+			w.Write(vendorFile, openCL+"\n")
+			build(w)
+			const ask = "compiler $(cat " + vendorFile + ")"
+			w.want(ask, mid)
+			w.want("ldconfig; "+ask, mid)
+			w.want("loaded", newest)
+			if strings.Contains(fmt.Sprint(w.Last().Warnings), "OpenCL") {
+				w.t.Errorf("it warns: %s", w.lastLine())
 			}
 		}
-		name := fmt.Sprintf("compat %s, OpenCL %v", c.own, c.openCL)
-		eachOf(t, starts[1:3], name, test)
+		eachOf(t, starts[1:4], name, test)
 		supplied(t, "under cudafit/gpu "+name, test)
 	}
+}
+
+func TestTheHostsDebuggerStaysWhereTheWinnerHasNone(t *testing.T) {
+	const debugger = "libcudadebugger.so.1"
+	test := func(w *world) {
+		w.HostLibrary(debugger)
+		w.Compat(newest)
+		w.bake(debugger, old, "/opt/old")
+		w.Env["LD_LIBRARY_PATH"] = "/opt/old"
+		w.wantFirst("loaded "+debugger, mid)
+	}
+	each(t, "", test)
+	supplied(t, "under cudafit/gpu", test)
 }

@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"cudafit/internal/driver/reason"
+	"cudafit/internal/cuda/reason"
 	"cudafit/internal/report"
 	"cudafit/tests/rig"
 )

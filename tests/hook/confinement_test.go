@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"cudafit/internal/driver/reason"
+	"cudafit/internal/cuda/reason"
 	"cudafit/internal/report"
 	"cudafit/tests/rig"
 )

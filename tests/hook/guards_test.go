@@ -123,7 +123,7 @@ var guards = []guard{
 		shortCircuit("internal/report", "Text.MarshalText", "return []byte(t), nil")),
 	guarding("a decision file must be a mount",
 		"TestImageCannotClaimToBeServed", `the container gave "`+old+`"`,
-		replace("internal/survey", "Decisions", "root.Top", "func() (none rootfs.Node) { return }")),
+		replace("internal/discover", "Decisions", "root.Top", "func() (none rootfs.Node) { return }")),
 	guarding("undo on failure",
 		"TestFailureAtEachStep/mounts", "that was with a failure of mount",
 		shortCircuit(rooted, "Editor.Undo", "return nil")),

@@ -12,7 +12,7 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
-	"cudafit/internal/driver/reason"
+	"cudafit/internal/cuda/reason"
 	"cudafit/internal/loader"
 	"cudafit/internal/plan"
 	"cudafit/internal/report"

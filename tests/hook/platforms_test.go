@@ -6,7 +6,7 @@ import (
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 
-	"cudafit/internal/driver/reason"
+	"cudafit/internal/cuda/reason"
 	"cudafit/internal/loader"
 	"cudafit/internal/report"
 	"cudafit/tests/rig"

@@ -13,7 +13,7 @@ import (
 	"cudafit/internal/cli"
 	"cudafit/internal/cli/cdigen"
 	"cudafit/internal/config"
-	"cudafit/internal/driver/reason"
+	"cudafit/internal/cuda/reason"
 	"cudafit/packaging/manual"
 	"cudafit/tests/rig"
 )

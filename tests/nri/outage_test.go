@@ -107,7 +107,7 @@ func TestUpgradeAndRemovalBreakNoContainer(t *testing.T) {
 func TestMissingHookIsNotNamed(t *testing.T) {
 	n := newNode(t, patient)
 	plugin := n.plugin(port)
-	n.Exec("mount", "-t", "tmpfs", "-o", "ro", "tmpfs", installDir) // the plugin would mend a plain deletion
+	n.Exec("mount", "-t", "tmpfs", "-o", "ro", "tmpfs", installDir) // the plugin would fix a plain deletion
 	n.bothStart(rig.Mid)
 	if _, err := n.Get(port, "/healthz"); err == nil {
 		t.Error("healthy without a hook, so the kubelet would not restart it")

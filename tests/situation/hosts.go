@@ -3,7 +3,7 @@ package situation
 import (
 	"os"
 
-	"cudafit/internal/driver/reason"
+	"cudafit/internal/cuda/reason"
 	"cudafit/internal/loader"
 	"cudafit/tests/rig"
 )

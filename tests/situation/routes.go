@@ -3,7 +3,7 @@ package situation
 import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 
-	"cudafit/internal/driver/reason"
+	"cudafit/internal/cuda/reason"
 	"cudafit/internal/loader"
 	"cudafit/tests/rig"
 )

@@ -5,7 +5,7 @@ package situation
 import (
 	"slices"
 
-	"cudafit/internal/driver/reason"
+	"cudafit/internal/cuda/reason"
 	"cudafit/tests/rig"
 )
 

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"cudafit/internal/cudart"
+	"cudafit/internal/cuda/cudart"
 	"cudafit/tests/rig"
 	"cudafit/tests/store/wheel"
 )

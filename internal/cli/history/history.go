@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"cudafit/internal/cli/table"
+	"cudafit/internal/cuda/verdict"
 	"cudafit/internal/explain"
-	"cudafit/internal/explain/verdict"
 	"cudafit/internal/report"
 	"cudafit/internal/report/logreader"
 	"cudafit/internal/report/match"
@@ -26,7 +26,7 @@ func Verdict(e logreader.Entry) verdict.Verdict {
 		return auditVerdict(e)
 	case e.Outcome != report.Applied:
 		return verdict.CouldNotTell
-	case tally.CannotRun(e.Record):
+	case e.Effect == report.CannotHelp || (e.Effect == "" && tally.CannotRun(e.Record)):
 		return verdict.WillNotWork
 	}
 	return verdict.WillWork

@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"cudafit/internal/explain/verdict"
+	"cudafit/internal/cuda/verdict"
 	"cudafit/internal/report/logreader"
 )
 
@@ -18,10 +18,10 @@ func TestVerdictAndNote(t *testing.T) {
 		note    string
 	}{
 		audited + `"effect":"mended",` + compat + `"older"}`: {
-			verdict.WillNotWork, "would mend: it gets compat 575.1 (error 803), and would get host 590.1",
+			verdict.WillNotWork, "would fix: it gets compat 575.1 (error 803), and would get host 590.1",
 		},
 		audited + `"effect":"mended"`: {
-			verdict.WillNotWork, "would mend: it gets no libcuda that works, and would get host 590.1",
+			verdict.WillNotWork, "would fix: it gets no libcuda that works, and would get host 590.1",
 		},
 		audited + `"effect":"changed",` + compat + `"tie"}`: {
 			verdict.WillWork, "would change: it gets compat 575.1, and would get host 590.1",
@@ -32,10 +32,10 @@ func TestVerdictAndNote(t *testing.T) {
 		},
 		`"outcome":"audited","error":"out of time"`: {verdict.CouldNotTell, "out of time"},
 		`"outcome":"applied","effect":"mended",` + compat + `"gpu"}`: {
-			verdict.WillWork, "mended: it would have got compat 575.1 (error 804)",
+			verdict.WillWork, "fixed: it would have got compat 575.1 (error 804)",
 		},
 		`"outcome":"applied","losers":[{"driver_version":"575.1","reason":"older"}]`: {
-			verdict.WillWork, "575.1 older",
+			verdict.WillWork, "575.1 not used: older than the host (803)",
 		},
 		`"outcome":"untouched","policy":"off"`: {verdict.CouldNotTell, "policy off"},
 	} {

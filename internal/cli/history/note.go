@@ -7,8 +7,8 @@ import (
 
 	"cudafit/internal/cli/table"
 	"cudafit/internal/config"
-	"cudafit/internal/cudart"
-	"cudafit/internal/driver/reason"
+	"cudafit/internal/cuda/cudart"
+	"cudafit/internal/cuda/reason"
 	"cudafit/internal/explain"
 	"cudafit/internal/report"
 	"cudafit/internal/report/logreader"
@@ -37,9 +37,9 @@ func note(e logreader.Entry) table.Cell {
 	}
 	var losers []string
 	for _, loser := range e.Losers[:min(len(e.Losers), 3)] {
-		losers = append(losers, strings.TrimSpace(loser.DriverVersion+" "+string(loser.Reason)))
+		losers = append(losers, strings.TrimSpace(loser.DriverVersion+" not used: "+loser.Reason.Words()))
 	}
-	return table.Plain.Of(strings.Join(losers, ", "))
+	return table.Plain.Of(strings.Join(losers, "; "))
 }
 
 // effect says what difference cudafit made to a start, or would make. It is empty if the record does not tell.
@@ -52,9 +52,9 @@ func effect(r report.Record) table.Cell {
 		return table.Bad.Of("cannot help: " + obstacle(r))
 	case r.Effect == "":
 	case class == tally.Mended && audited:
-		return table.Wary.Of("would mend: it gets " + failing(r.Without) + ", and would get " + winner)
+		return table.Wary.Of("would fix: it gets " + failing(r.Without) + ", and would get " + winner)
 	case class == tally.Mended:
-		return table.Good.Of("mended: it would have got " + failing(r.Without))
+		return table.Good.Of("fixed: it would have got " + failing(r.Without))
 	case class == tally.Changed && audited:
 		return table.Plain.Of("would change: it gets " + working(r.Without) + ", and would get " + winner)
 	case class == tally.Changed:
@@ -79,7 +79,7 @@ func failing(without *report.Library) string {
 	case without.Reason == reason.Outranked || without.Reason == reason.Tie: // it loads, so the runtime is what fails
 		return without.Name() + " (too old for the runtime: error 35)"
 	}
-	return without.Name() + " (" + string(without.Reason) + ")"
+	return without.Name() + " (" + without.Reason.Words() + ")"
 }
 
 func working(without *report.Library) string {

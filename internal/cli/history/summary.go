@@ -101,8 +101,8 @@ func Summarize(entries []logreader.Entry) Summary {
 }
 
 var headings = map[tally.Class]string{
-	tally.Mended: "MENDED", tally.Changed: "CHANGED", tally.LeftAlone: "LEFT ALONE", tally.CannotHelp: "CANNOT HELP",
-	tally.Trouble: "TROUBLE", tally.Unknown: "NOT KNOWN",
+	tally.Mended: "FIXED", tally.Changed: "CHANGED", tally.LeftAlone: "LEFT ALONE", tally.CannotHelp: "CANNOT HELP",
+	tally.Trouble: "HOOK FAILED", tally.Unknown: "NOT KNOWN",
 }
 
 // Print shows the figures, below them the latest start of each kind that deserves a look, and last the totals.
@@ -147,7 +147,7 @@ func (g *Group) examples() [][]table.Cell {
 		}
 		cell := effect(r)
 		if class == tally.Trouble {
-			cell = table.Bad.Of("trouble: " + cmp.Or(string(r.Error), string(r.Outcome)))
+			cell = table.Bad.Of("the hook failed: " + cmp.Or(string(r.Error), string(r.Outcome)))
 		}
 		cell.Text += " (last in " + match.Label(r.Container) + ")"
 		rows = append(rows, []table.Cell{table.Plain.Of(g.name()), cell})
@@ -156,16 +156,16 @@ func (g *Group) examples() [][]table.Cell {
 }
 
 func (g *Group) inWords() []table.Cell {
-	heading, form := "Switched on", "of %d start(s) cudafit mended %d, changed %d, left %d alone and could not help %d"
+	heading, form := "Switched on", "of %d start(s) cudafit fixed %d, changed %d, left %d alone and could not help %d"
 	if g.Mode == tally.Audit {
-		heading, form = "In audit", "of %d start(s) cudafit would mend %d, change %d, leave %d alone and cannot help %d"
+		heading, form = "In audit", "of %d start(s) cudafit would fix %d, change %d, leave %d alone and cannot help %d"
 	}
 	n := g.Effects
 	parts := []string{
 		fmt.Sprintf(form, g.Starts, n[tally.Mended], n[tally.Changed], n[tally.LeftAlone], n[tally.CannotHelp]),
 	}
 	if n[tally.Trouble] > 0 {
-		parts = append(parts, fmt.Sprintf("the hook had trouble at %d", n[tally.Trouble]))
+		parts = append(parts, fmt.Sprintf("the hook failed at %d", n[tally.Trouble]))
 	}
 	if n[tally.Unknown] > 0 {
 		parts = append(parts, fmt.Sprintf("%d record(s) of another release do not tell", n[tally.Unknown]))

@@ -9,8 +9,9 @@ import (
 	"cudafit/internal/hookspec"
 )
 
-// repeatable is the one setting that is a list.
-const repeatable = "compat_dirs"
+func repeatable(flag hookspec.Flag) bool {
+	return flag.Key == "compat_dirs" || flag.Key == "image_policy"
+}
 
 // Name is a flag's name without its dashes.
 func Name(flag hookspec.Flag) string { return strings.TrimPrefix(flag.Name, "--") }
@@ -24,7 +25,7 @@ func Define(flag hookspec.Flag) cli.Flag {
 		return &cli.BoolFlag{Name: Name(flag), Usage: flag.Usage, DisableDefaultText: true}
 	}
 	usage := strings.Replace(flag.Usage, flag.Value, "`"+flag.Value+"`", 1)
-	if flag.Key == repeatable {
+	if repeatable(flag) {
 		return &cli.StringSliceFlag{Name: Name(flag), Usage: usage, TakesFile: IsPath(flag)}
 	}
 	return &cli.StringFlag{Name: Name(flag), Usage: usage, TakesFile: IsPath(flag)}
@@ -35,7 +36,7 @@ func Values(c *cli.Context, flag hookspec.Flag) []string {
 	switch name := Name(flag); {
 	case !c.IsSet(name):
 		return nil
-	case flag.Key == repeatable:
+	case repeatable(flag):
 		return c.StringSlice(name)
 	default:
 		return []string{c.String(name)}

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"cudafit/internal/cuda/gpucode"
 	"cudafit/internal/explain/fatbin"
 	"cudafit/internal/loader"
 	"cudafit/internal/rootfs"
@@ -19,7 +20,7 @@ import (
 
 // Contents is what was found.
 type Contents struct {
-	Code    []File // the most important first
+	Code    []gpucode.File // the most important first
 	Bundled []Bundled
 	// Gaps says what could not be looked at, for people.
 	Gaps []string
@@ -31,7 +32,7 @@ type Finder struct {
 }
 
 type reading struct {
-	code fatbin.Code
+	code gpucode.Code
 	err  error
 }
 
@@ -83,12 +84,14 @@ type search struct {
 	seen     map[rootfs.ID]bool
 	lookups  int
 	listed   int
+	denied   bool
 }
 
 // Find searches a container. An error means that its files could not be read.
 func (f *Finder) Find(c Container) (Contents, error) {
 	s := &search{Container: c, streamed: f.streamed, seen: map[rootfs.ID]bool{}}
-	program, active := s.program(), s.activeDirs()
+	program, _ := c.Process.LookPath(c.Root, c.Process.Program)
+	active := s.activeDirs()
 	err := s.file(program)
 	// What the environment names comes first: it may lie in a volume, and a limit may cut the rest off.
 	for _, dir := range append(slices.Clone(active), c.Root.Top()) {
@@ -104,33 +107,14 @@ func (f *Finder) Find(c Container) (Contents, error) {
 	return s.Contents, s.rank(program, active)
 }
 
-// program finds the container's first program as execvp would. It is zero if there is none.
-func (s *search) program() rootfs.Node {
-	p := s.Process
-	tries := []string{p.Abs(p.Program)}
-	if !strings.Contains(p.Program, "/") {
-		tries = nil
-		for _, dir := range append(items(p.Getenv("PATH")), "/usr/local/bin", "/usr/bin", "/bin") {
-			tries = append(tries, p.Abs(path.Join(dir, p.Program)))
-		}
-	}
-	for _, try := range tries {
-		file, err := s.Root.Stat(try) // Root.Err keeps an I/O error
-		if err == nil && file.IsRegular() {
-			return file
-		}
-	}
-	return rootfs.Node{}
-}
-
 // activeDirs are the installations that the container's environment puts to use.
 func (s *search) activeDirs() []rootfs.Node {
 	p := s.Process
 	var unsafePaths []string
 	for _, variable := range []string{"LD_LIBRARY_PATH", "PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX"} {
-		unsafePaths = append(unsafePaths, items(p.Getenv(variable))...)
+		unsafePaths = append(unsafePaths, p.List(variable)...)
 	}
-	for _, dir := range append(items(p.Getenv("PATH")), path.Dir(p.Program)) {
+	for _, dir := range append(p.List("PATH"), path.Dir(p.Program)) {
 		if path.Base(dir) == "bin" {
 			unsafePaths = append(unsafePaths, path.Join(dir, "../lib"), path.Join(dir, "../lib64"))
 		}
@@ -143,12 +127,6 @@ func (s *search) activeDirs() []rootfs.Node {
 		}
 	}
 	return dirs
-}
-
-func items(list string) []string {
-	const most = 256
-	all := strings.FieldsFunc(list, func(r rune) bool { return r == ':' })
-	return all[:min(len(all), most)]
 }
 
 // Limits on the names that are looked up, and on all that are listed. The survey lists the same tree,
@@ -232,10 +210,9 @@ func (s *search) entries(dir rootfs.Node) ([]rootfs.Node, error) {
 
 // passOver gives back only an error that must end the search. Files come and go in a running container.
 func (s *search) passOver(unreadable string, err error) error {
-	const denied = "the search for GPU code was denied some files, such as "
-	isDenied := func(gap string) bool { return strings.HasPrefix(gap, denied) }
-	if errors.Is(err, fs.ErrPermission) && !slices.ContainsFunc(s.Gaps, isDenied) {
-		s.Gaps = append(s.Gaps, denied+unreadable+"; run cudafit as root")
+	if errors.Is(err, fs.ErrPermission) && !s.denied {
+		s.denied = true
+		s.Gaps = append(s.Gaps, "the search for GPU code was denied some files, such as "+unreadable+"; run cudafit as root")
 	}
 	if rootfs.Fatal(err) && !errors.Is(err, rootfs.ErrChanged) {
 		return err
@@ -262,7 +239,7 @@ func (s *search) file(file rootfs.Node) error {
 	case len(s.Code) == maxFiles:
 		return fmt.Errorf("%w: more than %d files hold GPU code", rootfs.ErrLimit, maxFiles)
 	default:
-		s.Code = append(s.Code, File{Path: file.Path, Code: result.code, Err: result.err})
+		s.Code = append(s.Code, gpucode.File{Path: file.Path, Code: result.code, Err: result.err})
 	}
 	return nil
 }

@@ -11,10 +11,11 @@ import (
 	"strings"
 	"testing"
 
+	"cudafit/internal/cuda/gpucode"
 	"cudafit/internal/explain/fatbin"
 	"cudafit/internal/loader"
 	"cudafit/internal/rootfs"
-	"cudafit/tests/gpucode"
+	made "cudafit/tests/gpucode"
 	"cudafit/tests/rig"
 )
 
@@ -37,24 +38,24 @@ func find(t *testing.T, files map[string]string, p loader.Process) Contents {
 
 func TestRoles(t *testing.T) {
 	o := rig.For(t)
-	library := gpucode.Library(o, "sm_80")
-	named := o.Compile(gpucode.Embed(o, "sm_80"), "-shared", "-fPIC", "-Wl,-soname,libkernels.so.1")
+	library := made.Library(o, "sm_80")
+	named := o.Compile(made.Embed(o, "sm_80"), "-shared", "-fPIC", "-Wl,-soname,libkernels.so.1")
 	program := o.Compile("int main() {}", "-Wl,--no-as-needed", named)
 	const torch = "/lib/python3.12/site-packages/torch/lib/libtorch_cuda.so"
 	for name, c := range map[string]struct {
 		env   string
-		roles map[string]Role
+		roles map[string]gpucode.Role
 	}{
-		"a framework among others": {"", map[string]Role{
-			"/usr" + torch: Framework, "/usr/lib/libonnxruntime_providers_cuda.so": Application,
-			"/usr/lib/libcudnn_ops.so.9": Vendor, "/usr/local/cuda-13.0/extras/demo_suite/nbody": Vendor,
+		"a framework among others": {"", map[string]gpucode.Role{
+			"/usr" + torch: gpucode.Framework, "/usr/lib/libonnxruntime_providers_cuda.so": gpucode.Application,
+			"/usr/lib/libcudnn_ops.so.9": gpucode.Vendor, "/usr/local/cuda-13.0/extras/demo_suite/nbody": gpucode.Vendor,
 		}},
-		"two environments": {"", map[string]Role{"/a" + torch: Framework, "/b" + torch: Framework}},
-		"one of them on PATH": {"PATH=/b/bin:/a/bin", map[string]Role{
-			"/a" + torch: Application, "/b" + torch: Framework, "/b/envs/old" + torch: Application,
+		"two environments": {"", map[string]gpucode.Role{"/a" + torch: gpucode.Framework, "/b" + torch: gpucode.Framework}},
+		"one of them on PATH": {"PATH=/b/bin:/a/bin", map[string]gpucode.Role{
+			"/a" + torch: gpucode.Application, "/b" + torch: gpucode.Framework, "/b/envs/old" + torch: gpucode.Application,
 		}},
-		"a library that the program links to": {"", map[string]Role{
-			"/app/libkernels.so.1.2": Program, "/app/libkernels.so.12": Application,
+		"a library that the program links to": {"", map[string]gpucode.Role{
+			"/app/libkernels.so.1.2": gpucode.Program, "/app/libkernels.so.12": gpucode.Application,
 		}},
 	} {
 		files := map[string]string{"/b/bin/serve": program, "/usr/bin/serve": program, "/a/pkgs/x" + torch: library}
@@ -62,11 +63,11 @@ func TestRoles(t *testing.T) {
 			files[path] = library
 		}
 		found := find(t, files, loader.Process{Program: "serve", Env: []string{c.env}})
-		got := map[string]Role{}
+		got := map[string]gpucode.Role{}
 		for _, file := range found.Code {
 			got[file.Path] = file.Role
 		}
-		inOrder := slices.IsSortedFunc(found.Code, func(a, b File) int { return int(a.Role - b.Role) })
+		inOrder := slices.IsSortedFunc(found.Code, func(a, b gpucode.File) int { return int(a.Role - b.Role) })
 		if fmt.Sprint(got) != fmt.Sprint(c.roles) || !inOrder {
 			t.Errorf("%s: got %v", name, found.Code)
 		}
@@ -99,7 +100,7 @@ func TestBundled(t *testing.T) {
 
 func TestWatchTellsABadLayerFromABadLibrary(t *testing.T) {
 	o := rig.For(t)
-	data, err := os.ReadFile(gpucode.Library(o, "sm_80"))
+	data, err := os.ReadFile(made.Library(o, "sm_80"))
 	o.Must(err)
 	file := rootfs.Node{Path: "/libx.so", Mode: 0o100644, Size: int64(len(data))}
 	var finder Finder

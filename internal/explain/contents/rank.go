@@ -7,29 +7,11 @@ import (
 	"slices"
 	"strings"
 
+	"cudafit/internal/cuda/gpucode"
 	"cudafit/internal/elfinfo"
-	"cudafit/internal/explain/fatbin"
 	"cudafit/internal/rootfs"
+	"cudafit/internal/runtimes"
 )
-
-// Role is how sure it is that a file will be loaded.
-type Role int
-
-// The roles, from the surest on.
-const (
-	Program     Role = iota // the container's program, or a library that it links to
-	Framework               // the main library of the framework that the image is for
-	Application             // any other that is not NVIDIA's
-	Vendor                  // one of NVIDIA's libraries or tools, which images hold whether they use them or not
-)
-
-// File is a library or a program that holds GPU code.
-type File struct {
-	Path string
-	Role Role
-	Code fatbin.Code
-	Err  error // why Code could not be read
-}
 
 // frameworks begin the names of main libraries. Where an image has several, the first is taken to be
 // the one that it is for, since images for PyTorch often hold others that they never load.
@@ -65,29 +47,29 @@ func (s *search) rank(program rootfs.Node, active []rootfs.Node) error {
 		})
 		switch {
 		case file.Path == program.Path || isLinked:
-			s.Code[i].Role = Program
+			s.Code[i].Role = gpucode.Program
 		case vendorDir.MatchString(file.Path) || vendorLibrary.MatchString(name):
-			s.Code[i].Role = Vendor
+			s.Code[i].Role = gpucode.Vendor
 		default:
-			s.Code[i].Role = Application
+			s.Code[i].Role = gpucode.Application
 		}
 	}
 	s.markFramework(active)
-	slices.SortStableFunc(s.Code, func(a, b File) int { return cmp.Compare(a.Role, b.Role) })
+	slices.SortStableFunc(s.Code, func(a, b gpucode.File) int { return cmp.Compare(a.Role, b.Role) })
 	return nil
 }
 
 // markFramework marks the copy that the environment leads to, and else every copy.
 func (s *search) markFramework(active []rootfs.Node) {
 	for _, name := range frameworks {
-		var copies []*File
+		var copies []*gpucode.File
 		for i, file := range s.Code {
-			if file.Role == Application && strings.HasPrefix(path.Base(file.Path), name) {
+			if file.Role == gpucode.Application && strings.HasPrefix(path.Base(file.Path), name) {
 				copies = append(copies, &s.Code[i])
 			}
 		}
 		for _, file := range firstWithin(active, copies) {
-			file.Role = Framework
+			file.Role = gpucode.Framework
 		}
 		if len(copies) > 0 {
 			return
@@ -96,9 +78,9 @@ func (s *search) markFramework(active []rootfs.Node) {
 }
 
 // firstWithin gives the files that lie in the first of dirs that has any, or else all.
-func firstWithin(dirs []rootfs.Node, files []*File) []*File {
+func firstWithin(dirs []rootfs.Node, files []*gpucode.File) []*gpucode.File {
 	for _, dir := range dirs {
-		within := slices.DeleteFunc(slices.Clone(files), func(file *File) bool {
+		within := slices.DeleteFunc(slices.Clone(files), func(file *gpucode.File) bool {
 			below, found := strings.CutPrefix(file.Path, dir.Path+"/")
 			return !found || strings.HasPrefix(below, "envs/") // conda's base holds the other environments
 		})
@@ -109,13 +91,10 @@ func firstWithin(dirs []rootfs.Node, files []*File) []*File {
 	return files
 }
 
-// launchers run something else, and link to no GPU code themselves.
-var launchers = regexp.MustCompile(`^(python[0-9.]*|(ba|da|z)?sh|env|tini.*|dumb-init|sleep|busybox|.*\.(sh|py))$`)
-
 // linkedTo lists the libraries that a program names itself. To open a file of an image takes another
 // pass over its layer, so it is not done for a program that is known to link to none of interest.
 func (s *search) linkedTo(program rootfs.Node) ([]string, error) {
-	if !program.IsRegular() || launchers.MatchString(path.Base(program.Path)) {
+	if name := program.Name(); !program.IsRegular() || runtimes.IsLauncher(name) || runtimes.IsPython(name) {
 		return nil, nil
 	}
 	f, err := s.Root.Open(program)

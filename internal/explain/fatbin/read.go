@@ -1,3 +1,5 @@
+// Package fatbin reads which GPUs a library or a program holds code for. It reads the headers in the
+// ELF section .nv_fatbin, and decompresses nothing.
 package fatbin
 
 import (
@@ -10,7 +12,8 @@ import (
 	"io"
 	"slices"
 
-	"cudafit/internal/gpu"
+	"cudafit/internal/cuda/gpu"
+	"cudafit/internal/cuda/gpucode"
 )
 
 // The sections that nvcc adds: the GPU code, and the records by which the CUDA runtime finds it.
@@ -49,19 +52,19 @@ var ErrCorrupt = errors.New("its GPU code is corrupt or of an unknown format")
 var le = binary.LittleEndian
 
 // Read lists the GPU code of a library or a program by its headers. Any other file holds none.
-func Read(r io.ReaderAt, size int64) (Code, error) {
+func Read(r io.ReaderAt, size int64) (gpucode.Code, error) {
 	f := &file{ReaderAt: r, size: uint64(max(size, 0))}
 	sections, err := f.sections()
 	if err != nil {
-		return Code{}, err
+		return gpucode.Code{}, err
 	}
 	_, f.code.UsesRuntime = sections[runtimeSection]
 	section := sections[codeSection]
 	if !f.holds(section.Off, section.Size) {
-		return Code{}, fmt.Errorf("%w: the file is cut short", ErrCorrupt)
+		return gpucode.Code{}, fmt.Errorf("%w: the file is cut short", ErrCorrupt)
 	}
 	if err := f.walk(section.Off, section.Off+section.Size); err != nil {
-		return Code{}, err
+		return gpucode.Code{}, err
 	}
 	return f.code, nil
 }
@@ -70,7 +73,7 @@ type file struct {
 	io.ReaderAt
 	size    uint64
 	headers int // how many have been read
-	code    Code
+	code    gpucode.Code
 }
 
 func (f *file) holds(offset, length uint64) bool { return within(offset, length, f.size) }
@@ -174,7 +177,7 @@ func corruptAt(offset uint64) error { return fmt.Errorf("%w, at offset %d", ErrC
 
 // fatbin reads the entries between two offsets, and counts the fatbin with those like it.
 func (f *file) fatbin(at, end uint64) error {
-	var targets []Target
+	var targets []gpucode.Target
 	var cubins, emptyCubins int
 	f.headers++
 	for end-at >= headerSize && f.headers <= maxHeaders && len(targets) <= maxTargets {
@@ -189,7 +192,7 @@ func (f *file) fatbin(at, end uint64) error {
 		if !slices.Contains(targets, target) {
 			targets = append(targets, target)
 		}
-		if target.Kind == Cubin {
+		if target.Kind == gpucode.Cubin {
 			cubins++
 		}
 		if isEmptyCubin(target, header) {
@@ -199,9 +202,9 @@ func (f *file) fatbin(at, end uint64) error {
 		f.headers++
 	}
 	if cubins > 0 && emptyCubins == cubins {
-		f.code.Empty = withFatbin(f.code.Empty, targets)
+		f.code.Empty = gpucode.WithFatbin(f.code.Empty, targets)
 	} else {
-		f.code.Groups = withFatbin(f.code.Groups, targets)
+		f.code.Groups = gpucode.WithFatbin(f.code.Groups, targets)
 	}
 	if f.headers > maxHeaders || len(targets) > maxTargets || len(f.code.Groups)+len(f.code.Empty) > maxGroups {
 		return fmt.Errorf("%w: it has more entries than any real library", ErrCorrupt)
@@ -211,38 +214,41 @@ func (f *file) fatbin(at, end uint64) error {
 
 // isEmptyCubin goes by the size, since the payload is not read. In CUDA 12's format an empty cubin has
 // 760 to 960 bytes, and one with the least of kernels 1,864. In CUDA 13's they have up to 2,248, and 2,856.
-func isEmptyCubin(target Target, header []byte) bool {
+func isEmptyCubin(target gpucode.Target, header []byte) bool {
 	size := max(le.Uint64(header[8:]), le.Uint64(header[56:])) // as stored, and when decompressed
 	limit := uint64(1400)
 	if target.Version.Minor >= 8 {
 		limit = 2560
 	}
 	const least = 512 // what is smaller is no ELF file, and nothing is known of it
-	return target.Kind == Cubin && least <= size && size < limit
+	return target.Kind == gpucode.Cubin && least <= size && size < limit
 }
 
 // parseEntry reads an entry's header, and gives the entry's whole length, which must be within room.
-func parseEntry(header []byte, room uint64) (target Target, length uint64, ok bool) {
+func parseEntry(header []byte, room uint64) (target gpucode.Target, length uint64, ok bool) {
 	headerLength, payloadLength := uint64(le.Uint32(header[4:])), le.Uint64(header[8:])
 	if headerLength < headerSize || !within(headerLength, payloadLength, room) {
-		return Target{}, 0, false
+		return gpucode.Target{}, 0, false
 	}
-	target = Target{
-		Kind:       Other,
-		Version:    Version{Major: int(le.Uint16(header[26:])), Minor: int(le.Uint16(header[24:]))},
+	target = gpucode.Target{
+		Kind:       gpucode.Other,
+		Version:    gpucode.Version{Major: int(le.Uint16(header[26:])), Minor: int(le.Uint16(header[24:]))},
 		Capability: gpu.Capability(le.Uint32(header[28:])),
 	}
 	switch le.Uint16(header) {
 	case kindPTX:
-		target.Kind = PTX
+		target.Kind = gpucode.PTX
 	case kindCubin:
-		target.Kind = Cubin
+		target.Kind = gpucode.Cubin
 	}
-	switch flags := le.Uint64(header[40:]); {
+	const flagZstd = 0x8000
+	flags := le.Uint64(header[40:])
+	target.Zstd = flags&flagZstd != 0
+	switch {
 	case flags&flagSpecific != 0:
-		target.Suffix = Specific
+		target.Suffix = gpucode.Specific
 	case flags&flagFamily != 0:
-		target.Suffix = Family
+		target.Suffix = gpucode.Family
 	}
 	return target, headerLength + payloadLength, true
 }

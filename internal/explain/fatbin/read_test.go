@@ -12,10 +12,14 @@ import (
 	"slices"
 	"testing"
 	"testing/iotest"
+
+	made "cudafit/tests/gpucode"
+
+	"cudafit/internal/cuda/gpucode"
 )
 
 // readBothWays fails unless a stream gives what random access gives.
-func readBothWays(t *testing.T, data []byte) (Code, error) {
+func readBothWays(t *testing.T, data []byte) (gpucode.Code, error) {
 	t.Helper()
 	code, err := Read(bytes.NewReader(data), int64(len(data)))
 	streamed, streamErr := Scan(iotest.HalfReader(bytes.NewReader(data)), int64(len(data)))
@@ -87,22 +91,22 @@ func TestLayouts(t *testing.T) {
 	wild := withCode(one[:fatbinHeaderSize], bytes.Repeat([]byte{0xff}, len(one)-fatbinHeaderSize)).bytes()
 	for name, c := range map[string]struct {
 		file []byte
-		want Code
+		want gpucode.Code
 		err  error
 	}{
-		"plain":                  {withCode(one, one).bytes(), codeOf("sm_80 sm_90", "sm_80 sm_90"), nil},
-		"padded":                 {padded, codeOf("sm_70", "sm_80 sm_90"), nil},
-		"table first":            {with(func(l *layout) { l.tableFirst = true }), codeOf("sm_80 sm_90"), nil},
-		"a fatbin in other data": {with(func(l *layout) { l.other = other }), codeOf("sm_80 sm_90"), nil},
-		"a false start":          {falseStart, codeOf("sm_80 sm_90"), nil},
-		"another section":        {with(func(l *layout) { l.name = "__nv_relfatbin" }), Code{}, nil},
-		"debugging symbols":      {with(func(l *layout) { l.kind = elf.SHT_NOBITS }), Code{}, nil},
-		"a script":               {bytes.Repeat([]byte("#!/bin/sh\n"), 20), Code{}, nil},
-		"an empty file":          {nil, Code{}, nil},
-		"no fatbin":              {withCode([]byte("something else altogether")).bytes(), Code{}, ErrCorrupt},
-		"a fatbin cut short":     {withCode(one[:100]).bytes(), Code{}, ErrCorrupt},
-		"a wild entry":           {wild, Code{}, ErrCorrupt},
-		"too many entries":       {withCode(bytes.Repeat(fatbinOf(0, 80), maxHeaders)).bytes(), Code{}, ErrCorrupt},
+		"plain":                  {withCode(one, one).bytes(), made.CodeOf("sm_80 sm_90", "sm_80 sm_90"), nil},
+		"padded":                 {padded, made.CodeOf("sm_70", "sm_80 sm_90"), nil},
+		"table first":            {with(func(l *layout) { l.tableFirst = true }), made.CodeOf("sm_80 sm_90"), nil},
+		"a fatbin in other data": {with(func(l *layout) { l.other = other }), made.CodeOf("sm_80 sm_90"), nil},
+		"a false start":          {falseStart, made.CodeOf("sm_80 sm_90"), nil},
+		"another section":        {with(func(l *layout) { l.name = "__nv_relfatbin" }), gpucode.Code{}, nil},
+		"debugging symbols":      {with(func(l *layout) { l.kind = elf.SHT_NOBITS }), gpucode.Code{}, nil},
+		"a script":               {bytes.Repeat([]byte("#!/bin/sh\n"), 20), gpucode.Code{}, nil},
+		"an empty file":          {nil, gpucode.Code{}, nil},
+		"no fatbin":              {withCode([]byte("something else altogether")).bytes(), gpucode.Code{}, ErrCorrupt},
+		"a fatbin cut short":     {withCode(one[:100]).bytes(), gpucode.Code{}, ErrCorrupt},
+		"a wild entry":           {wild, gpucode.Code{}, ErrCorrupt},
+		"too many entries":       {withCode(bytes.Repeat(fatbinOf(0, 80), maxHeaders)).bytes(), gpucode.Code{}, ErrCorrupt},
 	} {
 		t.Run(name, func(t *testing.T) {
 			code, err := readBothWays(t, c.file)
@@ -120,7 +124,7 @@ func TestHeadersAcrossTheWindowsEnd(t *testing.T) {
 		l.other = make([]byte, before)
 		data := l.bytes()
 		code, err := Scan(bytes.NewReader(data), int64(len(data)))
-		if err != nil || !reflect.DeepEqual(code, codeOf("sm_80", "sm_90")) {
+		if err != nil || !reflect.DeepEqual(code, made.CodeOf("sm_80", "sm_90")) {
 			t.Fatalf("after %d bytes: %v and %v", before, code, err)
 		}
 	}
@@ -175,7 +179,7 @@ func FuzzFile(f *testing.F) {
 				t.Error(err)
 			}
 		}
-		for _, code := range []Code{read, streamed} {
+		for _, code := range []gpucode.Code{read, streamed} {
 			if fit := code.Fit(90, 13000); fit.Failing > fit.Fatbins || fit.Fatbins > len(data)/headerSize {
 				t.Errorf("got %+v", fit)
 			}

@@ -8,6 +8,8 @@ import (
 	"io"
 	"slices"
 	"sort"
+
+	"cudafit/internal/cuda/gpucode"
 )
 
 const windowSize = 64 << 10
@@ -16,17 +18,17 @@ const windowSize = 64 << 10
 //
 // An ELF file says where its sections are at its very end. So Scan keeps whatever may turn out to
 // be a header as it passes, and then gives Read a file that has only those bytes.
-func Scan(r io.Reader, size int64) (Code, error) {
+func Scan(r io.Reader, size int64) (gpucode.Code, error) {
 	if size < headerSize {
-		return Code{}, nil
+		return gpucode.Code{}, nil
 	}
 	header := make([]byte, headerSize)
 	if _, err := io.ReadFull(r, header); err != nil {
-		return Code{}, err
+		return gpucode.Code{}, err
 	}
 	table, ok := parseELFHeader(header, uint64(size))
 	if !ok {
-		return Code{}, nil
+		return gpucode.Code{}, nil
 	}
 	names := &nameFinder{at: headerSize}
 	s := &stream{Reader: bufio.NewReaderSize(io.TeeReader(r, names), windowSize), at: headerSize}
@@ -43,7 +45,7 @@ func Scan(r io.Reader, size int64) (Code, error) {
 		err = io.ErrUnexpectedEOF
 	}
 	if err != nil {
-		return Code{}, err
+		return gpucode.Code{}, err
 	}
 	kept := slices.Concat(s.kept, names.kept)
 	slices.SortFunc(kept, func(a, b piece) int { return cmp.Compare(a.offset, b.offset) })

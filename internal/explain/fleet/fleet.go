@@ -13,8 +13,8 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"cudafit/internal/cuda/gpu"
 	"cudafit/internal/driver"
-	"cudafit/internal/gpu"
 )
 
 // maxSize leaves room for the JSON of 5,000 nodes, which is as many as Kubernetes supports.

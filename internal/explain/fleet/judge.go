@@ -8,10 +8,11 @@ import (
 	"strconv"
 	"strings"
 
-	"cudafit/internal/cudart"
+	"cudafit/internal/cuda/cudart"
+	"cudafit/internal/cuda/gpu"
+	"cudafit/internal/cuda/verdict"
 	"cudafit/internal/explain"
-	"cudafit/internal/explain/verdict"
-	"cudafit/internal/gpu"
+	"cudafit/internal/explain/whatif"
 	"cudafit/internal/host"
 	"cudafit/internal/report"
 )
@@ -125,7 +126,10 @@ func ask(q *explain.Question, kind Kind) (*explain.Answer, error) {
 		if err == nil {
 			return q.Ask(h)
 		}
-		why = withoutFlag(err)
+		why = err
+		if flagErr, ok := errors.AsType[*whatif.FlagError](err); ok { // here the file is at fault
+			why = flagErr.Err
+		}
 	}
 	return &explain.Answer{Verdict: verdict.CouldNotTell, Summary: report.Text(why.Error()), WhatIf: true}, nil
 }
@@ -138,7 +142,7 @@ func hostOf(kind Kind) (*host.Host, error) {
 	if byCapability {
 		name = kind.Capability.String()
 	}
-	hosts, err := explain.Assume([]string{kind.Driver}, []string{name})
+	hosts, err := whatif.Hosts([]string{kind.Driver}, []string{name})
 	if err != nil {
 		return nil, err
 	}
@@ -147,14 +151,6 @@ func hostOf(kind Kind) (*host.Host, error) {
 		hosts[0].GPUs[0].Model = strings.ReplaceAll(kind.GPU, "-", " ")
 	}
 	return hosts[0], nil
-}
-
-// withoutFlag takes the "--gpu: " off an error, since here the file is at fault.
-func withoutFlag(err error) error {
-	if flag, rest, found := strings.Cut(err.Error(), ": "); found && strings.HasPrefix(flag, "--") {
-		return errors.New(rest)
-	}
-	return err
 }
 
 // narrowBranches drops from Serving the branches under which this image is not sure to work everywhere.

@@ -9,7 +9,7 @@ import (
 	"io"
 	"strings"
 
-	"cudafit/internal/gpu"
+	"cudafit/internal/cuda/gpu"
 )
 
 // object is a part of a Kubernetes Node, or of a list of them.

@@ -8,9 +8,9 @@ import (
 	"strings"
 
 	"cudafit/internal/cli/table"
-	"cudafit/internal/cudart"
+	"cudafit/internal/cuda/cudart"
+	"cudafit/internal/cuda/verdict"
 	"cudafit/internal/explain"
-	"cudafit/internal/explain/verdict"
 	"cudafit/internal/report"
 )
 

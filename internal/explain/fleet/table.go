@@ -10,7 +10,7 @@ import (
 	"strings"
 	"unicode"
 
-	"cudafit/internal/gpu"
+	"cudafit/internal/cuda/gpu"
 )
 
 // howToList ends every complaint about a table.
@@ -127,7 +127,7 @@ func (t *tableReader) readLine(line string) error {
 // endSection refuses a node without a row. Its complaint went to standard error, and not into the file.
 func (t *tableReader) endSection() error {
 	if t.unanswered {
-		return fmt.Errorf("no GPU is listed for the node %.80q; mend that, or remove its name",
+		return fmt.Errorf("no GPU is listed for the node %.80q; fix that, or remove its name",
 			t.sections[len(t.sections)-1])
 	}
 	return nil
@@ -157,7 +157,7 @@ func (t *tableReader) fill(s *sighting, fields []string) error {
 		}
 	}
 	if s.gpu == "" || s.driver == "" {
-		return errors.New("is no GPU with a driver version; mend that node's line, or remove it")
+		return errors.New("is no GPU with a driver version; fix that node's line, or remove it")
 	}
 	if !versionForm.MatchString(s.driver) && !branchForm.MatchString(s.driver) {
 		return fmt.Errorf("has the driver %.40q, and not one such as 535.183.01; "+

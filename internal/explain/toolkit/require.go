@@ -8,8 +8,8 @@ import (
 	"strconv"
 	"strings"
 
+	"cudafit/internal/cuda/gpu"
 	"cudafit/internal/driver"
-	"cudafit/internal/gpu"
 )
 
 // DisableVariable turns the legacy hook's check of requirements off.

@@ -6,12 +6,16 @@ import (
 	"strings"
 
 	"cudafit/internal/cli/table"
+	"cudafit/internal/cuda/verdict"
 	"cudafit/internal/explain"
-	"cudafit/internal/explain/verdict"
 	"cudafit/internal/report/match"
 )
 
 var tones = map[Effect]table.Tone{Breaks: table.Bad, Mends: table.Good, StillFails: table.Wary, Unknown: table.Wary}
+
+var words = map[Effect]string{
+	Breaks: "breaks", Mends: "fixes", StillWorks: "still works", StillFails: "still fails", Unknown: "could not tell",
+}
 
 // Print shows the report to a person.
 func (r *Report) Print(p table.Printer) {
@@ -25,7 +29,7 @@ func (r *Report) Print(p table.Printer) {
 		row := table.Plain.Row(match.Label(c.Names), cmp.Or(string(c.Names.Image), "-"), cmp.Or(string(c.Role), "-"))
 		row = append(row, c.Now.cell())
 		if c.After != nil {
-			row = append(row, c.After.cell(), tones[c.Effect].Of(strings.ReplaceAll(string(c.Effect), "-", " ")))
+			row = append(row, c.After.cell(), tones[c.Effect].Of(words[c.Effect]))
 		}
 		rows = append(rows, row)
 		if last := c.last(); last.Verdict != verdict.WillWork {
@@ -41,9 +45,9 @@ func (r *Report) Print(p table.Printer) {
 	if len(notes) > 0 {
 		p.Print(append(notes, nil)...)
 	}
-	words := r.Verdict.Words()
+	answer := r.Verdict.Words()
 	p.Print([]table.Cell{
-		explain.ToneOf(r.Verdict).Of(strings.ToUpper(words[:1]) + words[1:]), table.Plain.Of(r.conclusion()),
+		explain.ToneOf(r.Verdict).Of(strings.ToUpper(answer[:1]) + answer[1:]), table.Plain.Of(r.conclusion()),
 	})
 }
 
@@ -76,9 +80,9 @@ func (r *Report) conclusion() string {
 	case total == 0:
 		text = "no GPU container was found running here"
 	case r.To == "":
-		text = fmt.Sprintf("CUDA works in %d of %d GPU container(s)", verdicts[verdict.WillWork], total)
+		text = fmt.Sprintf("CUDA works in %d of %d GPU container(s) at their next start", verdicts[verdict.WillWork], total)
 	default:
-		text = fmt.Sprintf("of %d GPU container(s), driver %s breaks %d and mends %d",
+		text = fmt.Sprintf("of %d GPU container(s), at their next start driver %s breaks %d and fixes %d",
 			total, r.To, effects[Breaks], effects[Mends])
 	}
 	if count := effects[StillFails]; count > 0 {

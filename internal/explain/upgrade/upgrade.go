@@ -4,9 +4,10 @@ package upgrade
 import (
 	"errors"
 
+	"cudafit/internal/cuda/verdict"
 	"cudafit/internal/driver"
 	"cudafit/internal/explain"
-	"cudafit/internal/explain/verdict"
+	"cudafit/internal/explain/whatif"
 	"cudafit/internal/host"
 	"cudafit/internal/report"
 )
@@ -137,7 +138,7 @@ func (r *Report) askAfter(q *explain.Question, role Role) (Start, error) {
 	if r.host.Platform != driver.Linux {
 		return Start{}, errors.New("on WSL2 and on a Jetson the driver is not upgraded by itself")
 	}
-	hosts, err := explain.Assume([]string{r.To}, nil)
+	hosts, err := whatif.Hosts([]string{r.To}, nil)
 	if err != nil {
 		return Start{}, err
 	}

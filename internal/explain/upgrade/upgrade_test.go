@@ -3,7 +3,7 @@ package upgrade
 import (
 	"testing"
 
-	"cudafit/internal/explain/verdict"
+	"cudafit/internal/cuda/verdict"
 )
 
 func TestEffectOf(t *testing.T) {

@@ -4,8 +4,8 @@ import (
 	"slices"
 
 	"cudafit/internal/config"
+	"cudafit/internal/cuda/reason"
 	"cudafit/internal/driver"
-	"cudafit/internal/driver/reason"
 	"cudafit/internal/report"
 )
 

@@ -10,8 +10,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"cudafit/internal/cudart"
-	"cudafit/internal/driver/reason"
+	"cudafit/internal/cuda/cudart"
+	"cudafit/internal/cuda/reason"
 	"cudafit/internal/nri/metrics"
 	"cudafit/internal/report"
 )

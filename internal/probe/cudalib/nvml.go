@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"cudafit/internal/cuda/gpu"
 	"cudafit/internal/driver"
-	"cudafit/internal/gpu"
 	"cudafit/internal/probe"
 )
 

@@ -3,7 +3,7 @@
 package tally
 
 import (
-	"cudafit/internal/cudart"
+	"cudafit/internal/cuda/cudart"
 	"cudafit/internal/report"
 )
 

@@ -2,15 +2,17 @@
 package assess
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"cudafit/internal/config"
-	"cudafit/internal/cudart"
+	"cudafit/internal/cuda/cudart"
+	"cudafit/internal/cuda/reason"
 	"cudafit/internal/discover"
 	"cudafit/internal/driver"
-	"cudafit/internal/driver/reason"
 	"cudafit/internal/host"
 	"cudafit/internal/loader"
 	"cudafit/internal/probe"
@@ -92,11 +94,12 @@ func surveyNeedy(h *host.Host, settings config.Config, prober *probe.Prober) (*s
 	settings.CompatDirs = nil
 	process := loader.Process{Cwd: "/", UID: uint32(os.Geteuid())}
 	process.Env = []string{cudart.RequireVariable + "=cuda>=99.0"}
-	return survey.Take(survey.Input{
+	s, err := survey.Take(survey.Input{
 		Root: rootfs.Empty(), Process: process,
 		Host: h, GPUs: h.GPUs, Machine: machine,
 		Settings: settings, Policy: config.Needed, Prober: prober,
 	})
+	return &s, err
 }
 
 func statusOf(entry manage.Entry, s *survey.Survey) Status {
@@ -104,7 +107,7 @@ func statusOf(entry manage.Entry, s *survey.Survey) Status {
 		return filepath.Base(filepath.Dir(set.Dir)) == string(entry.Release)
 	})
 	if i < 0 {
-		return Status{CanRun: Unknown, Detail: "the hook's search did not find it in " + entry.Dir}
+		return Status{CanRun: Unknown, Detail: cmp.Or(strings.Join(s.Warnings, "; "), "the hook does not find it in "+entry.Dir)}
 	}
 	hostCUDA := s.Facts.Host.CUDA
 	switch why := s.Choice.Reasons[i]; {

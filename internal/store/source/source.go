@@ -12,9 +12,9 @@ import (
 	"path/filepath"
 	"strings"
 
-	"cudafit/internal/explain/image"
-	"cudafit/internal/explain/target"
 	"cudafit/internal/rootfs"
+	"cudafit/internal/source/image"
+	"cudafit/internal/source/target"
 	"cudafit/internal/store/manage"
 	"cudafit/internal/store/stage"
 )

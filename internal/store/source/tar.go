@@ -14,7 +14,7 @@ import (
 
 	"github.com/xi2/xz"
 
-	"cudafit/internal/explain/image"
+	"cudafit/internal/source/image"
 	"cudafit/internal/store/stage"
 )
 

@@ -10,13 +10,14 @@ import (
 	"slices"
 	"strings"
 
+	"cudafit/internal/cuda/gpucode"
 	"cudafit/internal/explain/fatbin"
 	"cudafit/tests/rig"
 )
 
 // Check reads a file by seeking and as a stream. It fails unless both find each entry as often as the
 // given cuobjdump lists it.
-func Check(o rig.Owner, program, path string) fatbin.Code {
+func Check(o rig.Owner, program, path string) gpucode.Code {
 	file, err := os.Open(path)
 	o.Must(err)
 	defer file.Close()
@@ -37,9 +38,9 @@ func Check(o rig.Owner, program, path string) fatbin.Code {
 }
 
 // entries counts the entries of all fatbins, by the names that listed gives them.
-func entries(code fatbin.Code) map[string]int {
+func entries(code gpucode.Code) map[string]int {
 	counts := map[string]int{}
-	kinds := map[fatbin.Kind]string{fatbin.Cubin: "elf", fatbin.PTX: "ptx"}
+	kinds := map[gpucode.Kind]string{gpucode.Cubin: "elf", gpucode.PTX: "ptx"}
 	for _, group := range slices.Concat(code.Groups, code.Empty) {
 		for _, t := range group.Targets {
 			name := fmt.Sprintf("%s %v%s %d,%d", kinds[t.Kind], t.Capability, t.Suffix, t.Version.Major, t.Version.Minor)

@@ -49,7 +49,7 @@ func New(tb testing.TB) *Container {
 	r.Write(loader.ConfPath, "include /etc/ld.so.conf.d/*.conf\n")
 	r.Host(rig.Mid)
 	return &Container{Rig: r, Settings: config.Config{
-		Method: config.Auto, Policy: config.Newest, CacheDir: r.Work + "/cache", CompatStore: r.Work + "/store",
+		Method: config.AutoMethod, Policy: config.Auto, CacheDir: r.Work + "/cache", CompatStore: r.Work + "/store",
 	}}
 }
 
@@ -92,11 +92,12 @@ func (c *Container) Survey() (*survey.Survey, error) {
 	machine, err := rootfs.Open("/")
 	c.Must(err)
 	c.Cleanup(machine.Close)
-	return survey.Take(survey.Input{
+	s, err := survey.Take(survey.Input{
 		Root: c.Root(), Process: c.Process(), MountPoints: c.Volumes, Host: h, GPUs: h.GPUs, Machine: machine,
 		Settings: c.Settings, Policy: c.Settings.Policy, Supplying: c.Supplying,
 		Prober: &probe.Prober{Off: "the container is never started"},
 	})
+	return &s, err
 }
 
 type tree struct{ *Container }
