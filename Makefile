@@ -1,12 +1,9 @@
 VERSION := $(shell cat VERSION)
 GO      ?= go
 BIN     ?= bin
-LDFLAGS_ALL  = -s -w -buildid= -X cudafit/internal/version.Version=$(VERSION)
-# The hook has an entry point of its own; internal/hook/detach says why.
-LDFLAGS_HOOK = $(LDFLAGS_ALL) -E=cudafit/internal/hook/detach.entry
+LDFLAGS ?= -s -w -buildid= -X cudafit/internal/version.Version=$(VERSION)
 # Without cgo the hook is static, and the probe names no version of glibc.
-BUILD    = CGO_ENABLED=0 $(GO) build -trimpath -buildvcs=false \
-           -ldflags '$(LDFLAGS_ALL)' -ldflags 'cudafit/cmd/oci-hook=$(LDFLAGS_HOOK)'
+BUILD    = CGO_ENABLED=0 $(GO) build -trimpath -buildvcs=false -ldflags '$(LDFLAGS)'
 
 .PHONY: all demo test gpu-test bench profile lint clean
 
@@ -32,7 +29,7 @@ bench: all
 # As root, with perf. START names a row of the benchmark.
 START ?= host wins
 profile:
-	$(MAKE) all BIN=$(BIN)/profile LDFLAGS_ALL=
+	$(MAKE) all BIN=$(BIN)/profile LDFLAGS=
 	$(GO) build -o $(BIN)/bench/ ./tests/bench ./tests/bench/floor
 	CUDAFIT_TEST_BIN=$(abspath $(BIN))/profile \
 		perf record -q -g -e cpu-clock -F 10000 -o $(BIN)/profile/perf.data $(BIN)/bench/bench -only '$(START)'

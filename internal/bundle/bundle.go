@@ -99,7 +99,7 @@ func (c *Container) bundleOfRuntime() string {
 // ReadSpec reads a bundle's config.json. The root's path comes back absolute if bundle is.
 func ReadSpec(bundle string) (Spec, error) {
 	file := filepath.Join(bundle, "config.json")
-	text, err := os.ReadFile(file)
+	text, err := ReadRecord(file, 0)
 	if err != nil {
 		return Spec{}, err
 	}

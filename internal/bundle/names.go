@@ -2,7 +2,7 @@ package bundle
 
 import (
 	"bytes"
-	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -79,7 +79,7 @@ func (c *Container) podmanNames() (name, image string) {
 		return "", ""
 	}
 	for _, list := range []string{"volatile-containers.json", "containers.json"} {
-		text, err := readEngineRecord(filepath.Join(store, list))
+		text, err := ReadRecord(filepath.Join(store, list), unix.O_NOFOLLOW)
 		if err != nil {
 			continue
 		}
@@ -104,7 +104,7 @@ func (c *Container) dockerNames() (name, image string) {
 		if !strings.HasPrefix(m.Destination, "/etc/") || !strings.HasSuffix(dir, "/containers/"+c.State.ID) {
 			continue
 		}
-		text, err := readEngineRecord(filepath.Join(dir, "config.v2.json"))
+		text, err := ReadRecord(filepath.Join(dir, "config.v2.json"), unix.O_NOFOLLOW)
 		if err != nil || gjson.GetBytes(text, "ID").Str != c.State.ID {
 			return "", ""
 		}
@@ -113,9 +113,10 @@ func (c *Container) dockerNames() (name, image string) {
 	return "", ""
 }
 
-// readEngineRecord takes no lock: both engines replace their records by renaming.
-func readEngineRecord(path string) ([]byte, error) {
-	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOFOLLOW, 0)
+// ReadRecord reads a file of an engine's or a runtime's, with more flags for open(2). Any user may have made it, so it
+// waits for no FIFO and no lease. It takes no lock: engines replace their records by renaming.
+func ReadRecord(path string, flags int) ([]byte, error) {
+	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK|flags, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -125,7 +126,7 @@ func readEngineRecord(path string) ([]byte, error) {
 		return nil, err
 	}
 	if !info.Mode().IsRegular() || info.Size() > maxEngineRecord {
-		return nil, errors.New("not a regular file of a bearable size")
+		return nil, fmt.Errorf("%s is no regular file of up to %d MiB", path, maxEngineRecord>>20)
 	}
 	text := make([]byte, info.Size())
 	_, err = io.ReadFull(file, text)

@@ -2,8 +2,11 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os/signal"
+	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -12,7 +15,9 @@ import (
 
 	"cudafit/internal/cli/table"
 	"cudafit/internal/config"
+	"cudafit/internal/cuda/cudart"
 	"cudafit/internal/driver"
+	"cudafit/internal/host"
 	"cudafit/internal/probe"
 	"cudafit/internal/report"
 	"cudafit/internal/source/image"
@@ -28,16 +33,18 @@ const compatFormat = 1
 const compatHelp = `A container whose CUDA runtime is newer than the host's driver gets a set from the store,
 read-only, unless its image has one that suffices. Other containers are left as they are.
 
-  cudafit compat add cuda-compat-13-0_580.95.05-1_amd64.deb
+  cudafit compat add 13.0
   cudafit compat list`
 
-const compatAddHelp = `SOURCE is NVIDIA's cuda-compat deb, rpm or tar archive, a conda package, a directory, or an
+const compatAddHelp = `SOURCE is a CUDA version, for which the release that suits this host is taken from NVIDIA's image.
+Or it is NVIDIA's cuda-compat deb, rpm or tar archive, a conda package, a directory, or an
 image: a reference, an OCI layout or what docker save wrote. The libraries are under NVIDIA's
 licence, which you accept by using them. cudafit ships none.
 
 The set must be whole, of one release and for this architecture. On any error the store stays as
 it was. The limits are 1 GiB for a library, 4 GiB for all, and 8 GiB for an unpacked archive.
 
+  cudafit compat add 13.0
   cudafit compat add cuda-compat-13-0_580.95.05-1_amd64.deb
   cudafit compat add docker://nvidia/cuda:13.0.2-base-ubuntu24.04
   cudafit compat add /usr/local/cuda-13.0/compat`
@@ -117,7 +124,10 @@ func compatAdd(c *cli.Context) error {
 	prober := &probe.Prober{Timeout: probe.PatientTimeout}
 	defer prober.Close()
 	_, terminal := table.Terminal(c.App.ErrWriter)
-	name := c.Args().First()
+	name, err := sourceOf(c.Args().First(), settings, s.Say)
+	if err != nil {
+		return err
+	}
 	results, err := s.Add(ctx, manage.Addition{
 		Name:    name,
 		Read:    source.Reader(name, &image.Progress{Out: c.App.ErrWriter, Terminal: terminal}),
@@ -146,6 +156,34 @@ func compatAdd(c *cli.Context) error {
 		fmt.Fprintln(c.App.Writer, report.Text("can run on this host: "+string(release.CanRun)+", "+release.Detail))
 	}
 	return nil
+}
+
+var versionForm = regexp.MustCompile(`^\d\d(\.\d)?$`)
+
+// sourceOf turns a CUDA version into NVIDIA's image with the release that gives it to this host. Any other
+// argument is a source itself.
+func sourceOf(arg string, settings config.Config, say func(string)) (string, error) {
+	cuda, err := driver.ParseCUDA(strings.TrimSpace(arg))
+	if err != nil || !versionForm.MatchString(strings.TrimSpace(arg)) {
+		return arg, nil
+	}
+	h, err := host.Read(settings.DriverRoot)
+	if err != nil {
+		return "", fmt.Errorf("the release for CUDA %s depends on the host's driver: %w; name an image in its place", cuda, err)
+	}
+	defer h.Close()
+	if own := cudart.OfBranch(h.Release.Branch()); own >= cuda {
+		return "", fmt.Errorf("this host's driver %s gives CUDA %s itself, so CUDA %s needs no compat", h.Release, own, cuda)
+	}
+	remedy := h.ForPrediction(h.GPUs).Remedy(cuda)
+	if !remedy.Exists() {
+		return "", errors.New(remedy.Text)
+	}
+	reference := "nvidia/cuda:" + remedy.Compat.Tag
+	say(fmt.Sprintf("taking %s for driver %s on %s from NVIDIA's image %s",
+		cudart.Package(remedy.Compat.Note().CUDA), h.Release, runtime.GOARCH, reference))
+	say("its libraries are under NVIDIA's licence, which you accept by using them: https://docs.nvidia.com/cuda/eula")
+	return "docker://" + reference, nil
 }
 
 func (r storedRelease) headline(dir string) string {

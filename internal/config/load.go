@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"slices"
@@ -16,7 +17,7 @@ import (
 // Load reads the file at path, or at DefaultPath if path is empty. Only the default may be missing.
 // With an error come the settings that could be read, so that a mistake does not switch strict off.
 func Load(path string) (Config, error) {
-	text, err := os.ReadFile(cmp.Or(path, DefaultPath))
+	text, err := read(cmp.Or(path, DefaultPath))
 	if err != nil {
 		if path == "" && errors.Is(err, fs.ErrNotExist) {
 			return Default(), nil
@@ -28,6 +29,20 @@ func Load(path string) (Config, error) {
 		return c, fmt.Errorf("%s: %w", cmp.Or(path, DefaultPath), err)
 	}
 	return c, nil
+}
+
+func read(path string) ([]byte, error) {
+	const most = 1 << 20
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(file, most+1))
+	if len(text) > most {
+		return nil, fmt.Errorf("%s is larger than 1 MiB", path)
+	}
+	return text, err
 }
 
 // Parse reads settings as people save them: with a byte-order mark, CRLF, or keys in any case.

@@ -26,7 +26,7 @@ func (s *Scanner) file(node rootfs.Node, stem string) *File {
 		file.Kind = Empty
 		return file
 	}
-	if node.IsRegular() && stem != driver.Libcuda && s.nameSaysAll(file) {
+	if node.IsRegular() && stem != driver.Libcuda && (s.options.Checked || s.nameSaysAll(file)) {
 		return file
 	}
 

@@ -32,7 +32,7 @@ func (s *Scanner) searchInstallations() {
 	if strings.Contains(p.Program, "/") { // /opt/env/bin/python needs no PATH
 		s.prefixOnPath(path.Dir(path.Dir(p.Abs(p.Program))))
 	}
-	for dir := range strings.SplitSeq(p.Getenv("CUDAFIT_COMPAT_DIRS"), ":") {
+	for _, dir := range p.List("CUDAFIT_COMPAT_DIRS") {
 		dir = strings.TrimSpace(dir)
 		if dir != "" {
 			s.name(p.Abs(dir))

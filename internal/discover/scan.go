@@ -22,6 +22,7 @@ type Options struct {
 	Supplied    []driver.Library // libraries to look for besides a set's members and its companions
 	MountPoints []string         // destinations of the container's mounts
 	HostRelease driver.Release   // mounted files of this release are the host's, and need not be opened
+	Checked     bool             // each file is known to be what its name says, so that only libcuda need be opened
 	OnHost      bool             // the tree is this machine's, and no image
 	Orin        bool             // the host is a Jetson Orin, which has compat directories of its own
 }
@@ -111,12 +112,10 @@ func (s *Scanner) Finish(kinds map[string]Kind) (*Inventory, error) {
 	return s.inv, s.Err()
 }
 
-// ScanCompatDirs examines the given directories of a tree as compat directories, and no others.
-func ScanCompatDirs(root *rootfs.Root, p loader.Process, dirs []string) (*Inventory, error) {
-	s := newScanner(root, p, Options{})
-	for _, dir := range dirs {
-		s.name(dir)
-	}
+// ScanCompatDir examines one directory of a tree as a compat directory, and no other.
+func ScanCompatDir(root *rootfs.Root, p loader.Process, dir string, options Options) (*Inventory, error) {
+	s := newScanner(root, p, options)
+	s.name(dir)
 	return s.Finish(nil)
 }
 

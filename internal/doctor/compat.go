@@ -45,7 +45,7 @@ func (e *examination) checkCompatDir(dir string) {
 	var inventory *discover.Inventory
 	if err == nil {
 		defer machine.Close()
-		inventory, err = discover.ScanCompatDirs(machine, loader.Process{}, []string{dir})
+		inventory, err = discover.ScanCompatDir(machine, loader.Process{}, dir, discover.Options{})
 	}
 	if err != nil {
 		e.add(check, Unknown, dir+": "+err.Error(), "run cudafit doctor as root")

@@ -53,6 +53,9 @@ func (h *hook) enter(s status, checkpoint func(status)) (status, *rootfs.Root) {
 		return s.ignored(), nil // that entry does all that this one would
 	}
 	checkpoint(s)
+	if s.situation.Access == decide.Granted || supplying {
+		detach.Commit()
+	}
 
 	var root *rootfs.Root
 	if !s.situation.Sandboxed {

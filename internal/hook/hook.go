@@ -5,6 +5,8 @@ package hook
 import (
 	"fmt"
 	"io"
+	"runtime"
+	"runtime/debug"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -34,6 +36,9 @@ const (
 	TotalLimit = 4800 * time.Millisecond
 )
 
+// memoryGoal has garbage collected early. The hook runs outside the container's cgroup.
+const memoryGoal = 32 << 20
+
 // hook is one run of the program.
 type hook struct {
 	began  time.Time
@@ -53,6 +58,9 @@ func Run(args []string, stdin io.Reader, stdout, stderr io.Writer) {
 		fmt.Fprintln(stdout, hookspec.Program, version.Version)
 		detach.Exit(0, true)
 	}
+	// The signal at the parent's death is the first thread's, and a change of user would clear it there.
+	runtime.LockOSThread()
+	debug.SetMemoryLimit(memoryGoal)
 	unix.Umask(0o022) // runtimes hand down anything from 0 to 077
 
 	limit := attemptLimit

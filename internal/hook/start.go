@@ -7,6 +7,7 @@ import (
 
 	"cudafit/internal/apply"
 	"cudafit/internal/decide"
+	"cudafit/internal/hook/detach"
 	"cudafit/internal/hookspec"
 	"cudafit/internal/plan"
 	"cudafit/internal/plan/gather"
@@ -75,6 +76,7 @@ func (h *hook) supplyHost(s status, deadline time.Time, checkpoint func(status))
 // after all, as on a full disk, or if an earlier try did not get past writing, it does that by mounts alone.
 func (h *hook) install(s status, found *survey.Survey, checkpoint func(status)) status {
 	checkpoint(s)
+	detach.Commit()
 	c := s.container
 	editor, err := found.Root.Edit(c.Spec.Linux.MountLabel)
 	if err != nil {

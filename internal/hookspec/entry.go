@@ -18,8 +18,6 @@ import (
 const (
 	// Program is the hook's file name.
 	Program = "oci-hook"
-	// LinkerFlag is what the hook must be linked with, so that no file system can hold it past its time limit.
-	LinkerFlag = "-E=cudafit/internal/hook/detach.entry"
 	// DefaultStage works under every engine. At createContainer a user namespace can hide the bundle
 	// and the log from the hook, and its threads count against the container's limits.
 	DefaultStage = "createRuntime"

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"cudafit/internal/driver"
+	"cudafit/internal/elfinfo"
 	"cudafit/internal/loader"
 	"cudafit/internal/loader/ldcache"
 	"cudafit/internal/rootfs"
@@ -122,7 +123,7 @@ func SetIn(root *rootfs.Root, dir string, release driver.Release) *driver.Set {
 	if err != nil {
 		return nil
 	}
-	info, err := driver.Inspect(root, libcuda)
+	info, err := inspect(root, libcuda)
 	if err != nil {
 		return nil
 	}
@@ -191,4 +192,16 @@ func (h *Host) driverDirs() []string {
 		dirs = append(dirs, path.Dir(path.Dir(h.Set.Dir)))
 	}
 	return dirs
+}
+
+// inspect reads a library's headers, unless another container holds a lease on it: then its name must do.
+func inspect(root *rootfs.Root, file rootfs.Node) (info elfinfo.Info, err error) {
+	root.Tolerate(func() { info, err = driver.Inspect(root, file) })
+	switch {
+	case rootfs.IsLeased(err):
+		return elfinfo.Info{}, nil
+	case rootfs.Fatal(err): // so that the root's Err has it
+		return driver.Inspect(root, file)
+	}
+	return info, err
 }

@@ -187,14 +187,16 @@ func (s *Supply) add(root *rootfs.Root, dest, name string, dirs ...string) {
 			continue
 		}
 		supplied := SuppliedFile{Path: dest, Root: root, File: file}
-		if ext := path.Ext(name); ext == ".json" || ext == ".icd" {
-			if text, err := root.Read(file, loader.MaxTextSize); err == nil {
-				supplied.Data = withoutDirs(text)
+		root.Tolerate(func() { // a file that cannot be read, as one with a lease on it, is supplied as it is
+			if ext := path.Ext(name); ext == ".json" || ext == ".icd" {
+				if text, err := root.Read(file, loader.MaxTextSize); err == nil {
+					supplied.Data = withoutDirs(text)
+				}
 			}
-		}
-		if path.Dir(dest) == ToolDir {
-			supplied.Interpreter = interpreterOf(root, file)
-		}
+			if path.Dir(dest) == ToolDir {
+				supplied.Interpreter = interpreterOf(root, file)
+			}
+		})
 		s.Files = append(s.Files, supplied)
 		return
 	}
@@ -266,11 +268,14 @@ func (h *Host) suppliedLibrary(dir rootfs.Node, name string) (driver.Library, bo
 	if err != nil {
 		return driver.Library{}, false
 	}
-	info, err := driver.Inspect(h.Root, file)
+	_, release := driver.SplitName(path.Base(file.Path))
+	if companion, known := driver.CompanionOf(stem); known && release == h.Set.Release && file.IsRegular() && file.Size > 0 {
+		return driver.Library{Stem: stem, SONAME: companion.SONAME(""), File: file}, true
+	}
+	info, err := inspect(h.Root, file)
 	if own, _ := driver.SplitName(info.SONAME); own == stem && !strings.Contains(info.SONAME, "/") {
 		name = info.SONAME
 	}
-	_, release := driver.SplitName(path.Base(file.Path))
 	current := release == "" || release == h.Set.Release
 	return driver.Library{Stem: stem, SONAME: name, File: file}, err == nil && current
 }

@@ -14,6 +14,7 @@ import (
 const (
 	MaxIncludeDepth = 16
 	MaxConfFiles    = 1024
+	MaxConfSize     = 4 * MaxTextSize // of all of them
 )
 
 // DropIn is cudafit's part of ld.so.conf. It sorts before those of NVIDIA's tools and images, which begin with "00".
@@ -33,6 +34,7 @@ type confReader struct {
 	seen     map[rootfs.ID]bool
 	listed   map[string]bool
 	includes int
+	size     int
 }
 
 func readConf(root *rootfs.Root) (Conf, error) {
@@ -56,6 +58,9 @@ func (r *confReader) read(unsafePath string, depth int) error {
 	}
 	if len(r.seen) > MaxConfFiles {
 		return fmt.Errorf("%w: %s includes more than %d files", rootfs.ErrLimit, ConfPath, MaxConfFiles)
+	}
+	if r.size += len(text); r.size > MaxConfSize {
+		return fmt.Errorf("%w: %s and its includes are larger than %d MiB", rootfs.ErrLimit, ConfPath, MaxConfSize>>20)
 	}
 	if depth == 0 {
 		r.Text = text

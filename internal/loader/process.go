@@ -34,7 +34,8 @@ func (p Process) Abs(unsafePath string) string {
 	if path.IsAbs(unsafePath) {
 		return unsafePath
 	}
-	return strings.TrimSuffix(p.Cwd, "/") + "/" + unsafePath
+	const pathMax = 4096 // no runtime can change to a longer one
+	return strings.TrimSuffix(p.Cwd[:min(len(p.Cwd), pathMax)], "/") + "/" + unsafePath
 }
 
 // CanRead reports whether the mode bits of n let the process read it.

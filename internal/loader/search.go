@@ -110,12 +110,16 @@ func (s *Search) readVariables(root *rootfs.Root, p Process) error {
 	if err != nil {
 		return err
 	}
-	preload := p.Getenv("LD_PRELOAD")
-	for line := range strings.Lines(string(listed)) {
+	isSeparator := func(r rune) bool { return strings.ContainsRune(" :\t\n", r) }
+	var files []string
+	for line := range strings.Lines(p.Getenv("LD_PRELOAD") + "\n" + string(listed)) {
 		line, _, _ = strings.Cut(line, "#")
-		preload += " " + line[:min(len(line), MaxTextSize-min(len(preload), MaxTextSize))]
+		for file := range strings.FieldsFuncSeq(line, isSeparator) {
+			if files = append(files, file); len(files) > MaxPaths {
+				return fmt.Errorf("%w: more than %d paths in LD_PRELOAD", rootfs.ErrLimit, MaxPaths)
+			}
+		}
 	}
-	files := strings.FieldsFunc(preload, func(r rune) bool { return strings.ContainsRune(" :\t\n", r) })
 	// A name without a slash is searched for like any other library.
 	files = slices.DeleteFunc(files, func(file string) bool { return !strings.Contains(file, "/") })
 
@@ -125,7 +129,7 @@ func (s *Search) readVariables(root *rootfs.Root, p Process) error {
 	}
 	var dirs []string
 	if value := p.Getenv("LD_LIBRARY_PATH"); value != "" {
-		dirs = strings.Split(separators.Replace(value), ":") // an empty item is the working directory
+		dirs = strings.SplitN(separators.Replace(value), ":", MaxPaths+1) // an empty item is the working directory
 	}
 	s.Preload, err = expand(root, p, "LD_PRELOAD", files)
 	if err != nil {
@@ -138,6 +142,7 @@ func (s *Search) readVariables(root *rootfs.Root, p Process) error {
 // expand replaces the loader's tokens with every value that they can have.
 func expand(root *rootfs.Root, p Process, variable string, items []string) ([]string, error) {
 	var paths []string
+	var size int
 	var tokens map[string][]string
 	for _, item := range items {
 		forms := []string{item}
@@ -151,6 +156,10 @@ func expand(root *rootfs.Root, p Process, variable string, items []string) ([]st
 		}
 		for _, form := range forms {
 			paths = append(paths, p.Abs(form))
+			size += len(paths[len(paths)-1])
+		}
+		if size > MaxTextSize {
+			return nil, fmt.Errorf("%w: the paths in %s are longer than %d KiB", rootfs.ErrLimit, variable, MaxTextSize>>10)
 		}
 		if len(paths) > MaxPaths {
 			return nil, fmt.Errorf("%w: more than %d paths in %s", rootfs.ErrLimit, MaxPaths, variable)

@@ -86,7 +86,7 @@ func run(c *cli.Context) error {
 	}
 	stored := metrics.Store{Dir: cmp.Or(settings.CompatStore, store.DefaultDir), Images: c.StringSlice("compat-image")}
 	if c.Bool("prune-compat") {
-		go pruneStore(ctx, stored, log)
+		go keepStore(ctx, stored, c.String("compat-staging"), log)
 	}
 	p := newPlugin(entry, log)
 	if address := c.String("metrics-address"); address != "" {

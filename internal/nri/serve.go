@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -35,6 +37,7 @@ func serve(address string, p *plugin, decisions, stored prometheus.Collector) (*
 		WriteTimeout:   10 * time.Second,
 		IdleTimeout:    2 * time.Minute,
 		MaxHeaderBytes: 16 << 10,
+		ConnState:      (&connections{}).track,
 	}
 	go func() {
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
@@ -45,7 +48,7 @@ func serve(address string, p *plugin, decisions, stored prometheus.Collector) (*
 	return server, nil
 }
 
-// healthy fails only for what a restart mends: the plugin installs the hook again when it starts.
+// healthy fails only for what a restart fixes: the plugin installs the hook again when it starts.
 func (p *plugin) healthy() error { return runnable(p.entry) }
 
 // ready reports whether a GPU container that is made now gets the hook.
@@ -89,5 +92,30 @@ func (p *plugin) collectors() []prometheus.Collector {
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 			Name: "cudafit_nri_missed_containers", Help: "Live GPU containers that the plugin could not give the hook.",
 		}, func() float64 { return float64(p.countMissed()) }),
+	}
+}
+
+// maxConnections keeps idle clients from taking the pod past its memory limit.
+const maxConnections = 128
+
+// connections closes the one that has waited longest when there are too many. To refuse the newest would let
+// idle clients shut out the kubelet's probes.
+type connections struct {
+	mutex sync.Mutex
+	open  []net.Conn
+}
+
+func (c *connections) track(conn net.Conn, state http.ConnState) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	switch state {
+	case http.StateNew:
+		if c.open = append(c.open, conn); len(c.open) > maxConnections {
+			_ = c.open[0].Close() // it may have ended by itself
+			c.open = c.open[1:]
+		}
+	case http.StateClosed:
+		c.open = slices.DeleteFunc(c.open, func(other net.Conn) bool { return other == conn })
+	default:
 	}
 }

@@ -73,6 +73,9 @@ type Device struct {
 	Layout     Layout         `json:"layout,omitzero"`
 }
 
+// ErrCrash is the fault of a library that ends the probe.
+var ErrCrash = errors.New("it crashes, or goes past the probe's limits, when it is loaded")
+
 // ParseOutput interprets all that a probe printed. late says that it was cut off.
 func ParseOutput(output []byte, late bool) (Answer, error) {
 	rest, ready := bytes.CutPrefix(output, []byte(Ready))
@@ -86,7 +89,7 @@ func ParseOutput(output []byte, late bool) (Answer, error) {
 	case !ready:
 		return Answer{}, fmt.Errorf("%w: it did not come up", ErrNotTried)
 	case err != nil:
-		return Answer{}, errors.New("it crashes, or goes past the probe's limits, when it is loaded")
+		return Answer{}, ErrCrash
 	case answer.Error != "":
 		return Answer{}, errors.New(answer.Error)
 	}

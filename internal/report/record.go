@@ -117,32 +117,48 @@ func (r *Runtime) Shortfall() string {
 	return strings.TrimSuffix(string(r.Detail+"; "+r.Remedy), "; ")
 }
 
-// maxItems bounds each list in a record, and with maxText a record's size.
-const maxItems = 64
+// MaxLine bounds a record, so that no image's few starts can push the others' records out of the log.
+const MaxLine = 16 << 10
 
 // Warn adds a warning. A copy of the Decision keeps its own.
 func (d *Decision) Warn(text string) { d.Warnings = append(slices.Clip(d.Warnings), Text(text)) }
 
-// Line is the record as one line of JSON.
+// Line is the record as one line of JSON. Its lists, and then its texts, are cut until it fits MaxLine.
 func (r Record) Line() []byte {
+	for items := 64; items >= 0; items = (items+1)/2 - 1 {
+		if line := r.withAtMost(items).encode(); len(line) <= MaxLine {
+			return line
+		}
+	}
+	short := func(t Text) Text { return t[:min(len(t), 64)] }
+	c := r.Container
+	r.Container = Container{short(c.ID), short(c.Name), short(c.Pod), short(c.Namespace), short(c.Image)}
+	r.Host, r.Runtime, r.Without = nil, nil, nil
+	return r.withAtMost(0).encode()
+}
+
+func (r Record) withAtMost(items int) Record {
+	shorten := func(list []Text) []Text {
+		if extra := len(list) - items; extra > 0 {
+			return append(list[:items:items], Text("and "+strconv.Itoa(extra)+" more"))
+		}
+		return list
+	}
 	r.Actions, r.Warnings = shorten(r.Actions), shorten(r.Warnings)
-	if extra := len(r.Losers) - maxItems; extra > 0 {
-		r.Losers = r.Losers[:maxItems]
+	if extra := len(r.Losers) - items; extra > 0 {
+		r.Losers = r.Losers[:items]
 		r.Warn(strconv.Itoa(extra) + " more unused copies are not listed")
 	}
+	return r
+}
+
+func (r Record) encode() []byte {
 	var line bytes.Buffer
 	encoder := json.NewEncoder(&line)
 	encoder.SetEscapeHTML(false)
 	if err := encoder.Encode(r); err != nil { // only a clock beyond the year 9999 can cause this
 		r.Time = time.Time{}
-		return r.Line()
+		return r.encode()
 	}
 	return line.Bytes()
-}
-
-func shorten(list []Text) []Text {
-	if extra := len(list) - maxItems; extra > 0 {
-		return append(list[:maxItems:maxItems], Text("and "+strconv.Itoa(extra)+" more"))
-	}
-	return list[:len(list):len(list)]
 }

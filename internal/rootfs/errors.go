@@ -43,24 +43,24 @@ func isIOError(err error) bool {
 
 // Err returns the first I/O error that a lookup, a listing or a read of this tree has met. Exists and
 // its like can only say no, so whoever acts on their answers asks here first.
-func (r *Root) Err() error {
-	if failure := r.failure.Load(); failure != nil {
-		return failure
-	}
-	return nil
-}
+func (r *Root) Err() error { return r.failure }
 
-// Tolerate runs reads whose failures the caller deals with, and keeps those out of Err.
+// Tolerate runs reads whose failures the caller deals with, and keeps those out of Err. They wait for no lease.
 func (r *Root) Tolerate(read func()) {
-	defer r.failure.Store(r.failure.Load())
+	defer func(failure error, tolerant bool) { r.failure, r.tolerant = failure, tolerant }(r.failure, r.tolerant)
+	r.tolerant = true
 	read()
 }
+
+// IsLeased reports whether a file could not be opened because somebody holds a lease on it. Any container
+// that runs as root can take one on a file of the host's that it has been given.
+func IsLeased(err error) bool { return errors.Is(err, unix.EWOULDBLOCK) }
 
 // fail describes an error, and keeps it for Err if it is an I/O error.
 func (r *Root) fail(op, path string, err error) error {
 	failure := &fs.PathError{Op: op, Path: path, Err: err}
-	if isIOError(err) {
-		r.failure.CompareAndSwap(nil, failure)
+	if isIOError(err) && r.failure == nil {
+		r.failure = failure
 	}
 	return failure
 }

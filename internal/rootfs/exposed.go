@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"path/filepath"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -68,5 +69,9 @@ func CheckGuarded(dir string) error {
 		return err
 	}
 	defer machine.Close()
-	return machine.CheckGuarded(dir)
+	absolute, err := filepath.Abs(dir)
+	if err != nil {
+		return err
+	}
+	return machine.CheckGuarded(absolute)
 }

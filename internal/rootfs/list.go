@@ -17,7 +17,8 @@ const (
 	// MaxEntries bounds the directory entries read from one tree, all directories together.
 	MaxEntries = 1_000_000
 	// MaxMatches bounds the names that one listing or pattern keeps.
-	MaxMatches = 4096
+	MaxMatches    = 4096
+	maxMatchBytes = 512 << 10
 )
 
 // List returns the sorted names in dir that keep accepts, and how many entries dir has in all.
@@ -109,6 +110,7 @@ func (r *Root) GlobFunc(pattern string, keep func(name string) bool) ([]string, 
 	matches := []string{strings.TrimSuffix(pattern[:start], "/")}
 	for part := range strings.SplitSeq(pattern[start:], "/") {
 		var next []string
+		size := 0
 		for _, dir := range matches {
 			names, err := r.match(dir+"/", part, keep)
 			if Fatal(err) {
@@ -116,9 +118,10 @@ func (r *Root) GlobFunc(pattern string, keep func(name string) bool) ([]string, 
 			}
 			for _, name := range names {
 				next = append(next, dir+"/"+name)
-			}
-			if len(next) > MaxMatches {
-				return nil, fmt.Errorf("%w: more than %d matches for %s", ErrLimit, MaxMatches, pattern)
+				if size += len(dir) + len(name); len(next) > MaxMatches || size > maxMatchBytes {
+					return nil, fmt.Errorf("%w: more than %d matches, or %d KiB of them, for %.200s",
+						ErrLimit, MaxMatches, maxMatchBytes>>10, pattern)
+				}
 			}
 		}
 		matches = next

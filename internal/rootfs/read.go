@@ -51,7 +51,7 @@ func (r *Root) reopen(n Node) (int, error) {
 		if err == nil {
 			return fd, nil
 		}
-		if !errors.Is(err, unix.EWOULDBLOCK) || waited >= leaseWait {
+		if !errors.Is(err, unix.EWOULDBLOCK) || waited >= leaseWait || r.tolerant {
 			return -1, r.fail("open", n.Path, err)
 		}
 		time.Sleep(5 * time.Millisecond)

@@ -17,7 +17,6 @@ import (
 	"os"
 	"path"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	pathrs "github.com/cyphar/filepath-securejoin/pathrs-lite"
@@ -37,7 +36,8 @@ type Root struct {
 	deadline time.Time
 	listed   int    // directory entries read so far
 	buffer   []byte // for getdents
-	failure  atomic.Pointer[fs.PathError]
+	failure  error
+	tolerant bool
 	tree     Tree // if set, it stands in for the kernel
 }
 

@@ -75,6 +75,8 @@ type content struct {
 	link string
 	data []byte
 	mode uint32
+	// lasting has the data reach the disk before the name does, or a power cut could leave an empty file.
+	lasting bool
 }
 
 // WriteFile replaces the file at unsafePath in one step, or makes it. A link there is replaced and not followed.
@@ -83,7 +85,9 @@ func (e *Editor) WriteFile(unsafePath string, data []byte) error {
 	if err != nil {
 		return err
 	}
-	return e.put(dir, path.Base(unsafePath), content{data: data, mode: 0o644})
+	name := path.Base(unsafePath)
+	_, missing := e.entry(dir, name) // a new file that a power cut leaves empty has lost nothing
+	return e.put(dir, name, content{data: data, mode: 0o644, lasting: missing == nil})
 }
 
 // Symlink makes unsafePath a link to target. Whatever is there already stays, and that is no error.
@@ -193,6 +197,9 @@ func create(dir int, name string, c content) error {
 		var n int
 		n, err = unix.Write(fd, data)
 		data = data[max(n, 0):]
+	}
+	if err == nil && c.lasting {
+		err = unix.Fdatasync(fd)
 	}
 	return errors.Join(err, unix.Close(fd))
 }

@@ -48,43 +48,45 @@ func (s *taker) findCandidates() error {
 	if s.Policy == config.Host || s.Policy == config.Off {
 		return nil
 	}
-	var err error
-	s.Machine.Tolerate(func() { found, err = s.storedSets() })
-	if err != nil { // the container is no worse off than on a host without a store
-		s.warn("the compat store is left out: " + err.Error())
-	}
-	for _, f := range found {
-		s.addCandidate(f, true)
-	}
+	s.Machine.Tolerate(s.addStoredSets)
 	return nil
 }
 
-func (s *taker) storedSets() ([]discover.Found, error) {
+// addStoredSets leaves out what it cannot read. The container is then no worse off than on a host without that.
+func (s *taker) addStoredSets() {
+	for _, set := range s.Store {
+		s.addCandidate(discover.Found{Set: set}, true)
+	}
 	if s.Store != nil {
-		var found []discover.Found
-		for _, set := range s.Store {
-			found = append(found, discover.Found{Set: set})
-		}
-		return found, nil
+		return
 	}
 	dirs, err := store.Dirs(s.Settings.CompatStore)
-	if len(dirs) == 0 {
-		return nil, err
+	if err != nil {
+		s.warn("the compat store is left out: " + err.Error())
 	}
-	return s.setsOnHost(cmp.Or(s.Settings.CompatStore, store.DefaultDir), dirs...)
+	for _, dir := range dirs {
+		sets, err := s.setsOnHost(cmp.Or(s.Settings.CompatStore, store.DefaultDir), dir)
+		if err != nil {
+			s.warn("a stored set is left out: " + err.Error())
+		}
+		for _, f := range sets {
+			s.addCandidate(f, true)
+		}
+	}
 }
 
-// setsOnHost gives the sets in dirs, which lie in top, unless other users could have put them there.
-func (s *taker) setsOnHost(top string, dirs ...string) ([]discover.Found, error) {
-	inventory, err := discover.ScanCompatDirs(s.Machine, s.Process, dirs)
+// setsOnHost gives the sets in dir, which is top or lies in it, unless other users could have put them there.
+func (s *taker) setsOnHost(top, dir string) ([]discover.Found, error) {
+	// What the store holds was checked when it was added.
+	inventory, err := discover.ScanCompatDir(s.Machine, s.Process, dir, discover.Options{Checked: dir != top})
 	if err != nil {
 		return nil, err
 	}
 	if len(inventory.Dirs) == 0 {
-		return nil, errors.New(top + " is no directory on this host")
+		return nil, errors.New(dir + " is no directory on this host")
 	}
 	sets := inventory.Sets()
-	paths := slices.Clone(dirs)
+	paths := []string{dir}
 	for _, set := range sets {
 		for _, lib := range set.Libraries {
 			paths = append(paths, lib.File.Path)

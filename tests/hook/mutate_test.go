@@ -14,7 +14,6 @@ import (
 	"slices"
 	"strings"
 
-	"cudafit/internal/hookspec"
 	"cudafit/tests/rig"
 )
 
@@ -129,7 +128,7 @@ func buildWith(owner rig.Owner, cuts ...cut) string {
 
 	build := []string{
 		"env", "CGO_ENABLED=0", "go", "build", "-C", repository, "-trimpath", "-ldflags=-s", "-buildvcs=false",
-		"-ldflags=cudafit/cmd/oci-hook=-s " + hookspec.LinkerFlag,
+		"-ldflags=-s",
 		"-overlay", dir + "/overlay.json", "-o", dir + "/", "./cmd/oci-hook",
 	}
 	if slices.ContainsFunc(cuts, cut.runsInProbe) {

@@ -12,8 +12,6 @@ import (
 	"strings"
 	"sync"
 
-	"cudafit/internal/hookspec"
-
 	"golang.org/x/sys/unix"
 )
 
@@ -129,7 +127,7 @@ func (o Owner) Program(name string) string {
 	repository := o.Repository()
 	dir := filepath.Join(o.CacheDir(), "bin-"+digest(repository))
 	defer o.lock(dir)()
-	o.Sh("env", "CGO_ENABLED=0", "go", "build", "-C", repository, "-trimpath", "-ldflags=cudafit/cmd/oci-hook="+hookspec.LinkerFlag,
+	o.Sh("env", "CGO_ENABLED=0", "go", "build", "-C", repository, "-trimpath",
 		"-o", dir+"/", "./cmd/oci-hook", "./cmd/cuda-probe", "./cmd/"+name)
 	built.paths[name] = filepath.Join(dir, name)
 	return built.paths[name]

@@ -1,85 +1,142 @@
 #include "textflag.h"
+#include "go_asm.h"
 
 #define SYS_read       0
 #define SYS_close      3
+#define SYS_poll       7
 #define SYS_clone      56
 #define SYS_wait4      61
+#define SYS_kill       62
 #define SYS_getppid    110
 #define SYS_prctl      157
+#define SYS_arch_prctl 158
+#define SYS_setrlimit  160
 #define SYS_exit_group 231
 #define SYS_pipe2      293
 #define O_CLOEXEC      0x80000
-#define SIGCHLD        17
-#define noWait         2
+#define ARCH_SET_FS    0x1002
 
-#define PR_SET_TIMERSLACK 29
-#define slackNanoseconds  300000
-
-// The stack must reach Go's own entry point as the kernel left it.
+// It is called as a C function, before Go's runtime has a thread or a heap. Only the child returns.
 TEXT ·entry(SB), NOSPLIT|NOFRAME, $0-0
 	// starterID = getppid()
 	MOVL $SYS_getppid, AX
 	SYSCALL
 	MOVQ AX, ·starterID(SB)
 
-	// if pipe2(&pipe, O_CLOEXEC) != 0 { goto hook }
+	// if pipe2(&pipe, O_CLOEXEC) != 0 { goto alone }
 	LEAQ ·pipe(SB), DI
 	MOVL $O_CLOEXEC, SI
 	MOVL $SYS_pipe2, AX
 	SYSCALL
 	TESTQ AX, AX
-	JNE   hook
+	JNE   alone
 
-	// pid = fork(); if pid == 0 { goto hook }
-	MOVL $SIGCHLD, DI
+	// pid = fork()
+	MOVL $const_sigchld, DI
 	XORL SI, SI
 	MOVL $SYS_clone, AX
 	SYSCALL
 	TESTQ AX, AX
-	JEQ   hook
 	JGT   parent
+	JEQ   child
 
-	// The fork failed, so there is no parent to tell.
+alone:
 	MOVQ $0, ·pipe(SB)
+	JMP  hook
 
-hook:
-	// Go's monitor thread naps for 20 µs at a time, and waking it takes up to a tenth of the hook's time.
-	// It inherits this leave to oversleep, which must be given before the runtime starts it.
-	// prctl(PR_SET_TIMERSLACK, slackNanoseconds)
-	MOVL $PR_SET_TIMERSLACK, DI
-	MOVL $slackNanoseconds, SI
+child:
+	// prctl(PR_SET_PDEATHSIG, SIGKILL)
+	MOVL $const_setDeathSignal, DI
+	MOVL $const_sigkill, SI
 	MOVL $SYS_prctl, AX
 	SYSCALL
 
-	JMP _rt0_amd64_linux(SB)
+hook:
+	// for each resource in lifted { setrlimit(resource, &unlimited) }
+	MOVL $const_lifted, R8
+lift:
+	BSFL R8, DI
+	BTRL DI, R8
+	LEAQ ·unlimited(SB), SI
+	MOVL $SYS_setrlimit, AX
+	SYSCALL
+	TESTL R8, R8
+	JNE   lift
+
+	// prctl(PR_SET_TIMERSLACK, slackNanoseconds)
+	MOVL $const_setTimerSlack, DI
+	MOVL $const_slackNanoseconds, SI
+	MOVL $SYS_prctl, AX
+	SYSCALL
+
+	// The runtime leaves it to this function to give the first thread its thread-local word, at -8(FS).
+	MOVL $ARCH_SET_FS, DI
+	LEAQ ·threadLocal+64(SB), SI
+	MOVL $SYS_arch_prctl, AX
+	SYSCALL
+	RET
 
 parent:
-	// close(pipe[1]); message = 1; read(pipe[0], &message, 1)
+	// close(pipe[1]); watch.fd = pipe[0]
 	MOVQ AX, R12
 	MOVL ·pipe+4(SB), DI
 	MOVL $SYS_close, AX
 	SYSCALL
+	MOVL ·pipe(SB), AX
+	MOVL AX, ·watch(SB)
+
+listen:
+	// if poll(&watch, 1, patience) == 0 { goto stuck }
+	LEAQ ·watch(SB), DI
+	MOVL $1, SI
+	MOVL $(const_patienceSeconds*1000), DX
+	MOVL $SYS_poll, AX
+	SYSCALL
+	TESTQ AX, AX
+	JEQ   stuck
+
+	// if read(pipe[0], &message, 1) != 1 { goto died }
 	MOVL ·pipe(SB), DI
-	MOVQ SP, SI
-	MOVQ $1, (SI)
+	LEAQ ·message(SB), SI
 	MOVL $1, DX
 	MOVL $SYS_read, AX
 	SYSCALL
-	MOVQ (SI), R13
-
-	// if message&noWait == 0 { wait4(pid, nil, 0, nil) }
-	TESTQ $noWait, R13
+	CMPQ AX, $1
+	JNE  died
+	TESTB $const_notYet, ·message(SB)
+	JNE   listen
+	TESTB $const_noWait, ·message(SB)
 	JNE   exit
-	MOVQ  R12, DI
-	XORL  SI, SI
-	XORL  DX, DX
-	XORL  R10, R10
-	MOVL  $SYS_wait4, AX
+
+reap:
+	// wait4(pid, nil, 0, nil)
+	MOVQ R12, DI
+	XORL SI, SI
+	XORL DX, DX
+	XORL R10, R10
+	MOVL $SYS_wait4, AX
 	SYSCALL
 
 exit:
 	// exit(message & 1)
-	MOVQ R13, DI
-	ANDL $1, DI
-	MOVL $SYS_exit_group, AX
+	MOVBLZX ·message(SB), DI
+	ANDL    $1, DI
+	MOVL    $SYS_exit_group, AX
 	SYSCALL
+
+died:
+	// crun fails if it cannot hand over the state: read(0, &watch, 1)
+	XORL DI, DI
+	LEAQ ·watch(SB), SI
+	MOVL $1, DX
+	MOVL $SYS_read, AX
+	SYSCALL
+	JMP  reap
+
+stuck:
+	// kill(pid, SIGKILL)
+	MOVQ R12, DI
+	MOVL $const_sigkill, SI
+	MOVL $SYS_kill, AX
+	SYSCALL
+	JMP  exit

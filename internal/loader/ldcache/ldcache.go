@@ -16,7 +16,7 @@ import (
 )
 
 // MaxSize bounds a cache. That of a large image has 100 KiB.
-const MaxSize = 16 << 20
+const MaxSize = 4 << 20
 
 // ErrCorrupt marks a cache that glibc's loader would ignore.
 var ErrCorrupt = errors.New("not a valid loader cache")

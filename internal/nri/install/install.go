@@ -20,7 +20,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"cudafit/internal/lock"
 	"cudafit/internal/probe"
+	"cudafit/internal/rootfs"
 )
 
 // The names at the top of the directory, besides probe.Program.
@@ -74,12 +76,14 @@ func install(dir, source string, settings []byte) error {
 		return err
 	}
 	defer top.Close()
-	if err := unix.Flock(int(top.Fd()), unix.LOCK_EX); err != nil { // two plugins overlap in an upgrade
-		return fmt.Errorf("lock: %w", err)
-	}
 	if err := checkDir(top); err != nil {
 		return err
 	}
+	release, err := lock.Take(context.Background(), filepath.Join(dir, ".lock"), nil) // two plugins overlap in an upgrade
+	if err != nil {
+		return err
+	}
+	defer release()
 	want, err := fingerprint(source, settings)
 	if err != nil {
 		return err
@@ -106,10 +110,12 @@ func checkDir(dir *os.File) error {
 	if err := errors.Join(unix.Fstatfs(int(dir.Fd()), &mount), unix.Fstat(int(dir.Fd()), &st)); err != nil {
 		return err
 	}
-	switch {
+	switch exposed := rootfs.CheckGuarded(dir.Name()); {
+	case exposed != nil:
+		return exposed
 	case mount.Flags&unix.ST_NOEXEC != 0:
 		return errors.New("its file system is mounted noexec; choose another directory")
-	case st.Mode&0o002 != 0 || int(st.Uid) != os.Geteuid():
+	case int(st.Uid) != os.Geteuid():
 		return errors.New("other users can write there, and root runs the hook; choose another directory")
 	}
 	for _, name := range append([]string{current}, names...) {

@@ -14,7 +14,8 @@ import (
 	"cudafit/internal/rootfs"
 )
 
-const maxMembers = 1 << 20
+// maxIndexBytes bounds the memory for the names of an archive, where each costs indexEntry more than its length.
+const maxIndexBytes, indexEntry = 16 << 20, 64
 
 var errNoTar = errors.New("it is empty or no tar archive")
 
@@ -56,8 +57,8 @@ func OpenArchive(file *os.File, name string) (*Image, error) {
 // FromSaved reads an archive as an engine sends it. The list of its layers comes last, so it is copied
 // whole: to /var/tmp unless TMPDIR is set, since /tmp is often in memory and an image may have 20 GB.
 func FromSaved(saved io.Reader, engine string, progress *Progress) (*Image, error) {
-	defer progress.clear()
-	counted := progress.count(saved, "copying the image from "+engine, 0)
+	defer progress.Clear()
+	counted := progress.Count(saved, "copying the image from "+engine, 0)
 	file, err := spool(counted, cmp.Or(os.Getenv("TMPDIR"), "/var/tmp"))
 	if err != nil {
 		return nil, err
@@ -113,7 +114,7 @@ func seekable(file *os.File) (*os.File, error) {
 func (a *archive) index() error {
 	content := io.NewSectionReader(a.file, 0, a.size)
 	reader := tar.NewReader(content)
-	for len(a.members) < maxMembers {
+	for names := 0; names < maxIndexBytes; {
 		header, err := reader.Next()
 		switch {
 		case err != nil && len(a.members) == 0:
@@ -129,6 +130,7 @@ func (a *archive) index() error {
 		if err != nil {
 			return err
 		}
+		names += len(header.Name) + len(header.Linkname) + indexEntry
 		name := path.Clean("/" + header.Name)
 		m := member{offset: offset, size: header.Size}
 		switch header.Typeflag {

@@ -62,6 +62,10 @@ func (f *Files) add(header *tar.Header, at position, content io.Reader) error {
 	if err != nil || added == nil || added.size == 0 {
 		return err
 	}
+	sparse := header.Typeflag == tar.TypeGNUSparse || header.PAXRecords["GNU.sparse.major"]+header.PAXRecords["GNU.sparse.size"] != ""
+	if sparse && added.size > freeOfRatio { // no library is, and its holes cost the archive nothing
+		return nil
+	}
 	file := added.node(path.Clean("/" + header.Name))
 	if f.matters(file) {
 		if err := f.keep(at, file.Size, content); err != nil {

@@ -10,6 +10,8 @@ import (
 	"io"
 	"runtime"
 
+	"cudafit/internal/rootfs"
+
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
@@ -72,22 +74,48 @@ func (img *Image) Close() {
 
 // decompress goes by the content, since archives name no media type and some registries a wrong one.
 func decompress(r io.Reader) (plain io.ReadCloser, compressed bool, err error) {
-	buffered := bufio.NewReaderSize(r, 256<<10)
+	packed := &counter{Reader: r}
+	buffered := bufio.NewReaderSize(packed, 256<<10)
 	magic, err := buffered.Peek(6)
 	switch {
 	case err != nil && !errors.Is(err, io.EOF):
 		return nil, false, err
 	case bytes.HasPrefix(magic, []byte("\x1f\x8b")):
 		plain, err = gzip.NewReader(buffered)
-		return plain, true, err
+		return &proportionate{ReadCloser: plain, packed: packed}, true, err
 	case bytes.HasPrefix(magic, []byte("\x28\xb5\x2f\xfd")):
-		decoder, err := zstd.NewReader(buffered, zstd.WithDecoderConcurrency(1))
+		decoder, err := zstd.NewReader(buffered, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(128<<20))
 		if err != nil {
 			return nil, true, err
 		}
-		return decoder.IOReadCloser(), true, nil
+		return &proportionate{ReadCloser: decoder.IOReadCloser(), packed: packed}, true, nil
 	case bytes.HasPrefix(magic, []byte("\xfd7zXZ")), bytes.HasPrefix(magic, []byte("BZh91A")):
 		return nil, true, errors.New("it is compressed with xz or bzip2, and only gzip and zstd are read")
 	}
 	return io.NopCloser(buffered), false, nil
+}
+
+// What a compressed stream may unpack to. Images shrink to about a third.
+const maxRatio, freeOfRatio = 200, 64 << 20
+
+// proportionate keeps a small archive from costing memory, disk and time without bound.
+type proportionate struct {
+	io.ReadCloser
+	packed   *counter
+	unpacked int64
+}
+
+func (p *proportionate) Read(buffer []byte) (int, error) {
+	n, err := p.ReadCloser.Read(buffer)
+	if p.unpacked += int64(n); p.unpacked > freeOfRatio+maxRatio*p.packed.read {
+		return n, fmt.Errorf("%w: it unpacks to more than %d times its size; unpack it yourself if you trust it",
+			rootfs.ErrLimit, maxRatio)
+	}
+	return n, err
+}
+
+// Decompress undoes gzip or zstd, and passes on what is not compressed.
+func Decompress(r io.Reader) (io.ReadCloser, error) {
+	plain, _, err := decompress(r)
+	return plain, err
 }

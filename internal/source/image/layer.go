@@ -18,9 +18,9 @@ func (f *Files) read(number int, visit visitor) error {
 	blob, err := layer.open()
 	if err == nil {
 		defer blob.Close()
-		defer f.progress.clear()
+		defer f.progress.Clear()
 		label := fmt.Sprintf("reading layer %d of %d", number+1, len(f.image.layers))
-		counted := f.progress.count(blob, label, layer.size)
+		counted := f.progress.Count(blob, label, layer.size)
 		err = readLayer(counted, number, layer.diffID, visit)
 	}
 	if errors.Is(err, io.ErrUnexpectedEOF) {
@@ -45,14 +45,9 @@ func readLayer(blob io.Reader, number int, diffID v1.Hash, visit visitor) error 
 	stream := &counter{Reader: io.TeeReader(plain, sum)}
 	archive := tar.NewReader(stream)
 	for at := (position{layer: number}); ; at.header++ {
-		if _, err := io.Copy(io.Discard, archive); err != nil {
-			return err
-		}
-		lastEnded := stream.read
 		header, err := archive.Next()
-		// Without a digest, only the block of zeros at its end tells a whole archive from one cut between two files.
-		const block = 512
-		if errors.Is(err, io.EOF) && diffID.Hex == "" && stream.read-lastEnded < block {
+		// Without a digest, only the blocks of zeros at its end tell a whole archive from one cut between two files.
+		if errors.Is(err, io.EOF) && diffID.Hex == "" && stream.ranOut {
 			return io.ErrUnexpectedEOF
 		}
 		if errors.Is(err, io.EOF) {
@@ -77,11 +72,13 @@ func readLayer(blob io.Reader, number int, diffID v1.Hash, visit visitor) error 
 
 type counter struct {
 	io.Reader
-	read int64
+	read   int64
+	ranOut bool // a read has found nothing more
 }
 
 func (c *counter) Read(buffer []byte) (int, error) {
 	n, err := c.Reader.Read(buffer)
 	c.read += int64(n)
+	c.ranOut = n == 0 && errors.Is(err, io.EOF)
 	return n, err
 }

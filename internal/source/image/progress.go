@@ -3,6 +3,7 @@ package image
 import (
 	"fmt"
 	"io"
+	"strings"
 	"time"
 )
 
@@ -22,7 +23,8 @@ type counted struct {
 	next       time.Time
 }
 
-func (p *Progress) count(r io.Reader, label string, size int64) io.Reader {
+// Count shows how far the reading of r has come. Call Clear after it.
+func (p *Progress) Count(r io.Reader, label string, size int64) io.Reader {
 	if p == nil {
 		return r
 	}
@@ -37,6 +39,10 @@ func (w *counted) Read(buffer []byte) (int, error) {
 		if w.size == 0 { // an engine does not say how much it will send
 			line = fmt.Sprintf("%s: %.1f MB", w.label, float64(w.done)/1e6)
 		}
+		if w.Terminal && w.size > 0 {
+			const width = 20
+			line += fmt.Sprintf(" [%-*s]", width, strings.Repeat("#", int(width*min(w.done, w.size)/w.size)))
+		}
 		if w.Terminal {
 			fmt.Fprint(w.Out, "\r\x1b[K", line)
 			w.next = now.Add(100 * time.Millisecond)
@@ -49,7 +55,8 @@ func (w *counted) Read(buffer []byte) (int, error) {
 	return n, err
 }
 
-func (p *Progress) clear() {
+// Clear takes the line of progress off a terminal.
+func (p *Progress) Clear() {
 	if p != nil && p.shown {
 		fmt.Fprint(p.Out, "\r\x1b[K")
 		p.shown = false

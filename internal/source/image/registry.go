@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"os"
 	"strings"
 
 	"github.com/google/go-containerregistry/pkg/authn"
@@ -13,25 +14,41 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
+	"cudafit/internal/source/image/mirrors"
 	"cudafit/internal/version"
 )
 
-// Pull asks a registry for an image, with the credentials of `docker login` or `podman login`.
+// Pull asks the engines' mirrors and then the registry for an image, with the credentials of `docker login` or `podman login`.
 func Pull(ctx context.Context, reference string) (*Image, error) {
 	ref, err := name.ParseReference(reference)
 	if err != nil {
 		return nil, errors.New("it is no file, and no valid image reference such as registry/name:tag")
 	}
-	connections, err := newTransport()
+	home, _ := os.UserHomeDir() // without one there are only the system's settings
+	settings := mirrors.Settings{Home: home}
+	sources, err := settings.Sources(ref)
 	if err != nil {
 		return nil, err
 	}
-	img, err := pull(ref, remote.WithContext(ctx), remote.WithPlatform(platform), remote.WithTransport(connections),
-		remote.WithAuthFromKeychain(authn.DefaultKeychain), remote.WithUserAgent("cudafit/"+version.Version))
-	if err != nil {
-		return nil, registryError(ref.Context().RegistryStr(), err)
+	var failures []error
+	for _, source := range sources {
+		registry := source.Context().RegistryStr()
+		authorities, err := settings.Authorities(registry)
+		if err != nil {
+			return nil, err
+		}
+		connections, err := newTransport(authorities)
+		if err != nil {
+			return nil, err
+		}
+		img, err := pull(source, remote.WithContext(ctx), remote.WithPlatform(platform), remote.WithTransport(connections),
+			remote.WithAuthFromKeychain(authn.DefaultKeychain), remote.WithUserAgent("cudafit/"+version.Version))
+		if err == nil {
+			return img, nil
+		}
+		failures = append(failures, registryError(registry, err))
 	}
-	return img, nil
+	return nil, errors.Join(failures...)
 }
 
 func pull(ref name.Reference, options ...remote.Option) (*Image, error) {

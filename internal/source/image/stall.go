@@ -2,6 +2,8 @@ package image
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -25,7 +27,7 @@ type watchfulTransport struct {
 	timeout time.Duration
 }
 
-func newTransport() (http.RoundTripper, error) {
+func newTransport(authorities *x509.CertPool) (http.RoundTripper, error) {
 	timeout := defaultTimeout
 	if setting := os.Getenv(TimeoutVariable); setting != "" {
 		parsed, err := time.ParseDuration(setting)
@@ -35,6 +37,7 @@ func newTransport() (http.RoundTripper, error) {
 		timeout = parsed
 	}
 	connections := remote.DefaultTransport.(*http.Transport).Clone()
+	connections.TLSClientConfig = &tls.Config{RootCAs: authorities}
 	// A pull-through cache may fetch a blob itself before it begins to answer.
 	connections.ResponseHeaderTimeout = 2 * max(timeout, defaultTimeout)
 	return watchfulTransport{connections, timeout}, nil

@@ -3,12 +3,12 @@ package running
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"cudafit/internal/bundle"
 )
@@ -33,8 +33,8 @@ func (s *scan) readBundle(c *Container, monitor process) error {
 	if err != nil {
 		return err
 	}
-	// Any user can start a process that looks like a monitor, and a FIFO would block.
-	if info, err := os.Stat(c.View + dir + "/config.json"); err == nil && !info.Mode().IsRegular() {
+	// Any user can start a process that looks like a monitor, with a link to a file that only root may read.
+	if info, err := os.Lstat(c.View + dir + "/config.json"); err == nil && !info.Mode().IsRegular() {
 		return ErrNoBundle
 	}
 	spec, err := bundle.ReadSpec(c.View + dir)
@@ -89,7 +89,7 @@ func (s *scan) taskOf(c *Container, shimDir string) (string, error) {
 		}
 		s.listed[c.View+tasks] = true
 	}
-	dir, found := s.tasks[c.Pid]
+	dir, found := s.tasks[task{c.View + tasks, c.Pid}]
 	if !found {
 		return "", ErrNoBundle
 	}
@@ -103,12 +103,10 @@ func (s *scan) listTasks(view, tasks string) error {
 	}
 	for _, entry := range entries {
 		dir := path.Join(tasks, entry.Name())
-		text, err := os.ReadFile(view + dir + "/init.pid")
-		if err != nil && !errors.Is(err, fs.ErrNotExist) { // a task that is being made or removed has none
-			return err
-		}
+		// A task that is being made or removed has none, and a process that only looks like a shim may have anything.
+		text, _ := bundle.ReadRecord(view+dir+"/init.pid", syscall.O_NOFOLLOW)
 		if pid, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil {
-			s.tasks[pid] = dir
+			s.tasks[task{view + tasks, pid}] = dir
 		}
 	}
 	return nil

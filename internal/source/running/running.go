@@ -46,15 +46,21 @@ type Listing struct {
 	Hidden     int // containers of other users, which only root may look into
 }
 
+// task is a first process that a directory of bundles names. A false shim's directory speaks for no other's.
+type task struct {
+	dir string
+	pid int
+}
+
 type scan struct {
 	ownMounts string
-	tasks     map[int]string  // containerd's bundles, by their first process
+	tasks     map[task]string // containerd's bundles, by their first process
 	listed    map[string]bool // the directories that tasks was filled from
 }
 
 // List finds all containers but the sandboxes of pods, in the order of their pids.
 func List() (Listing, error) {
-	s := &scan{tasks: map[int]string{}, listed: map[string]bool{}}
+	s := &scan{tasks: map[task]string{}, listed: map[string]bool{}}
 	processes, err := readProcesses()
 	if err == nil {
 		s.ownMounts, err = os.Readlink("/proc/self/ns/mnt")

@@ -1,11 +1,14 @@
 package target
 
 import (
+	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
 
 	"cudafit/internal/bundle"
 	"cudafit/internal/hookspec"
@@ -27,6 +30,7 @@ func (t *Target) openBundle(dir string) error {
 // openSpec takes the spec's paths, and the bundle's dir, to lie below hostView.
 func (t *Target) openSpec(c *bundle.Container, hostView, dir string) error {
 	t.takeSpec(c)
+	t.distrustHookArgs(hostView + dir)
 	v, err := t.newView(hostView)
 	if err != nil {
 		return err
@@ -35,6 +39,23 @@ func (t *Target) openSpec(c *bundle.Container, hostView, dir string) error {
 		return fmt.Errorf("the bundle's root: %w", err)
 	}
 	return t.mountAll(v, c.Spec.Mounts, dir)
+}
+
+// distrustHookArgs keeps a bundle from having this program read a file that its author could not. The settings
+// that it names count only if the bundle is this user's or root's, and if every user may read them.
+func (t *Target) distrustHookArgs(dir string) {
+	named := hookspec.Parse(t.HookArgs).Value("--config")
+	if named == "" {
+		return
+	}
+	var spec, settings unix.Stat_t
+	err := errors.Join(unix.Stat(dir+"/config.json", &spec), unix.Stat(named, &settings))
+	ownBundle := (spec.Uid == 0 || int(spec.Uid) == os.Geteuid()) && spec.Mode&0o002 == 0
+	public := settings.Mode&unix.S_IFMT == unix.S_IFREG && settings.Mode&0o004 != 0
+	if named != os.DevNull && (err != nil || !ownBundle || !public) {
+		t.HookArgs = append(slices.Clone(t.HookArgs), "--config=")
+		t.warn("the bundle's hook has the settings " + named + "; to judge by them, name them with --config")
+	}
 }
 
 // takeSpec takes all but the files from a spec.

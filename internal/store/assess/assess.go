@@ -3,6 +3,8 @@ package assess
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,6 +15,7 @@ import (
 	"cudafit/internal/cuda/reason"
 	"cudafit/internal/discover"
 	"cudafit/internal/driver"
+	"cudafit/internal/elfinfo"
 	"cudafit/internal/host"
 	"cudafit/internal/loader"
 	"cudafit/internal/probe"
@@ -55,7 +58,44 @@ func Load(prober *probe.Prober, dir string, warn func(string)) (driver.CUDA, err
 		warn("libcuda was not loaded, so only its name and headers were checked: " + err.Error())
 		return 0, nil
 	}
-	return version, err
+	if err != nil {
+		return 0, err
+	}
+	return version, loadOthers(prober, root, libcuda, warn)
+}
+
+// loadOthers tries the rest of a set. One that CUDA can do without is only named.
+func loadOthers(prober *probe.Prober, root *rootfs.Root, libcuda rootfs.Node, warn func(string)) error {
+	_, release := driver.SplitName(libcuda.Name())
+	for _, member := range driver.Members[1:] {
+		file, err := root.Stat(member.SONAME(release))
+		if err != nil {
+			continue
+		}
+		_, err = prober.Load(root, file, probe.Request{})
+		switch {
+		case err == nil || probe.Inconclusive(err):
+		case !errors.Is(err, probe.ErrCrash) && needsMoreThanGlibc(root, file): // which is all that the jail has
+		case member.Core(release):
+			return fmt.Errorf("%s cannot load: %w", file.Name(), err)
+		default:
+			warn(file.Name() + " cannot load, and whatever uses it will fail: " + err.Error())
+		}
+	}
+	return root.Err()
+}
+
+func needsMoreThanGlibc(root *rootfs.Root, library rootfs.Node) bool {
+	file, err := root.Open(library)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	needed, _ := elfinfo.Needed(file, library.Size) // what cannot be read needs nothing
+	return slices.ContainsFunc(needed, func(name string) bool {
+		stem, _, _ := strings.Cut(name, ".so")
+		return !strings.HasPrefix(stem, "ld-") && !slices.Contains([]string{"libc", "libm", "libdl", "librt", "libpthread"}, stem)
+	})
 }
 
 // Sets gives the status of each entry of the store that the settings name.

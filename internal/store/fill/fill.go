@@ -7,7 +7,6 @@
 package fill
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -19,16 +18,15 @@ import (
 
 	"cudafit/internal/atomicfile"
 	"cudafit/internal/report"
-	"cudafit/internal/rootfs"
 	"cudafit/internal/store"
 	"cudafit/internal/store/manage"
-	"cudafit/internal/store/stage"
 )
 
 // App describes the program.
 func App() *cli.App {
 	flags := []cli.Flag{
 		&cli.StringFlag{Name: "compat-store", Value: store.DefaultDir, Usage: "the node's store is mounted at `DIR`"},
+		&cli.StringFlag{Name: "staging", Usage: "hand the sets to the plugin through `DIR`, and touch no store"},
 		&cli.StringFlag{Name: "image", Required: true, Usage: "the chart lists this container's image as `NAME`"},
 	}
 	root := &cli.StringFlag{Name: "root", Value: "/", Usage: "the image's files are in `DIR`"}
@@ -59,22 +57,22 @@ func add(c *cli.Context) error {
 	defer stop()
 	image := c.String("image")
 	say := func(text string) { fmt.Fprintln(c.App.Writer, report.Text(text)) }
-	read := func(ctx context.Context, area *stage.Area) (manage.Source, error) {
-		source := manage.Source{Kind: manage.Chart, Name: image}
-		root, err := rootfs.Open(c.String("root"))
-		if err != nil {
-			return source, err
+	fill := func(into manage.Store) error {
+		into.Say = say
+		results, err := into.Add(ctx, manage.Addition{Name: image, Read: manage.FromImage(image, c.String("root"))})
+		for _, result := range results {
+			say(fmt.Sprintf("release %s (CUDA %s): %s", result.Release, result.CUDAVersion, result.Outcome))
 		}
-		defer root.Close()
-		return source, area.OfferTree(ctx, root)
-	}
-	nodeStore := manage.Store{Dir: c.String("compat-store"), Say: say}
-	results, err := nodeStore.Add(ctx, manage.Addition{Name: image, Read: read})
-	if err != nil {
 		return err
 	}
-	for _, result := range results {
-		say(fmt.Sprintf("release %s (CUDA %s): %s", result.Release, result.CUDAVersion, result.Outcome))
+	var err error
+	if c.IsSet("staging") {
+		err = manage.Staging(c.String("staging")).Offer(ctx, fill)
+	} else {
+		err = fill(manage.Store{Dir: c.String("compat-store")})
+	}
+	if err != nil {
+		return err
 	}
 	debug.FreeOSMemory()
 	<-ctx.Done() // a DaemonSet starts a container again as soon as it ends
@@ -82,6 +80,12 @@ func add(c *cli.Context) error {
 }
 
 func check(c *cli.Context) error {
+	if c.IsSet("staging") && !manage.Staging(c.String("staging")).Taken() {
+		return fmt.Errorf("the plugin has not taken the set of %s yet; its log says why", c.String("image"))
+	}
+	if c.IsSet("staging") {
+		return nil
+	}
 	entries, err := manage.List(c.String("compat-store"))
 	if err != nil {
 		return err

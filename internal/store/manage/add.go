@@ -83,6 +83,9 @@ func (s Store) Add(ctx context.Context, addition Addition) ([]Result, error) {
 // stage lays each of the source's sets out below work, as it will lie in the store.
 func (s Store) stage(ctx context.Context, work string, addition Addition) ([]Manifest, error) {
 	s.Say("reading " + addition.Name)
+	if err := makeDirs(work); err != nil {
+		return nil, err
+	}
 	area := stage.New(work)
 	source, err := addition.Read(ctx, area)
 	if err != nil {
@@ -147,6 +150,9 @@ func (s Store) compare(offered Manifest, replace bool) (Result, error) {
 	same := slices.Equal(stored.Files, offered.Files)
 	damage := stored.Verify()
 	switch {
+	case damage != nil && offered.Source.Kind == Chart && stored.Source.Kind != Chart:
+		return Result{}, fmt.Errorf("the store's release %s is not the chart's to replace, and cannot be verified (%w); "+
+			"add it again, or remove it", offered.Release, damage)
 	case damage != nil:
 		s.Say("the stored release " + string(offered.Release) + " is damaged: " + damage.Error())
 		return Result{Replaced, offered}, nil

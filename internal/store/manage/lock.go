@@ -8,16 +8,16 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
+	"cudafit/internal/lock"
+	"cudafit/internal/rootfs"
 	"cudafit/internal/store"
 )
 
 // The names that a writer uses in the store, and takes away again.
 const (
-	// lockFile is locked, and not the directory, which any user could open and hold.
 	lockFile = ".lock"
 	workDir  = ".work"
 )
@@ -25,77 +25,48 @@ const (
 // Store is a compat store that can be changed.
 type Store struct {
 	Dir string
-	Say func(text string) // tells a person what is going on
+	// Staging says that no container gets its sets, so that it may lie where others can write.
+	Staging bool
+	Say     func(text string) // tells a person what is going on
 }
 
-// change runs edit as the store's only writer, with an empty directory on the store's file system.
+// change runs edit as the store's only writer. work is a free name on the store's file system, and is removed afterwards.
 func (s Store) change(ctx context.Context, edit func(work string) error) error {
 	_, err := os.Stat(s.Dir)
-	isNew := errors.Is(err, fs.ErrNotExist)
-	lock, err := s.lock(ctx)
+	if errors.Is(err, fs.ErrNotExist) {
+		defer os.Remove(s.Dir) //nolint:errcheck // it goes only if nothing was added
+	}
+	release, err := s.lock(ctx)
 	if errors.Is(err, fs.ErrPermission) {
 		return fmt.Errorf("%w; run this as root, or name another store with --compat-store", err)
 	}
 	if err != nil {
 		return err
 	}
-	defer lock.Close()
+	defer release()
 	work := filepath.Join(s.Dir, workDir)
-	err = s.prepare(work)
-	if err == nil {
-		err = errors.Join(edit(work), os.RemoveAll(work))
+	if err := s.prepare(work); err != nil {
+		return err
 	}
-	err = errors.Join(err, os.Remove(lock.Name()))
-	if isNew {
-		_ = os.Remove(s.Dir) // it goes only if nothing was added
-	}
-	return err
+	return errors.Join(edit(work), os.RemoveAll(work))
 }
 
-func (s Store) lock(ctx context.Context) (*os.File, error) {
-	for told := false; ; {
-		lock, err := s.tryLock()
-		if lock != nil || err != nil {
-			return lock, err
+func (s Store) lock(ctx context.Context) (release func(), err error) {
+	for {
+		if err := makeDirs(s.Dir); err != nil {
+			return nil, err
 		}
-		if !told {
+		release, err = lock.Take(ctx, filepath.Join(s.Dir, lockFile), func() {
 			s.Say("waiting for another command that is changing " + s.Dir)
-			told = true
+		})
+		switch {
+		case errors.Is(err, fs.ErrNotExist): // the other has failed, and has taken its new store away
+		case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT):
+			return func() {}, nil // no other writer has the file then, and a removal must still work
+		default:
+			return release, err
 		}
-		select {
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		case <-time.After(100 * time.Millisecond):
-		}
 	}
-}
-
-// tryLock gives nil while another writer has the store.
-func (s Store) tryLock() (*os.File, error) {
-	if err := makeDirs(s.Dir); err != nil {
-		return nil, err
-	}
-	name := filepath.Join(s.Dir, lockFile)
-	lock, err := os.OpenFile(name, os.O_RDWR|os.O_CREATE|unix.O_NOFOLLOW, 0o600)
-	if errors.Is(err, fs.ErrNotExist) { // the other has failed, and has taken its new store away
-		return nil, nil
-	}
-	if err != nil {
-		return nil, err
-	}
-	err = unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB)
-	var held unix.Stat_t
-	if err == nil {
-		err = unix.Fstat(int(lock.Fd()), &held)
-	}
-	if err == nil && held.Nlink > 0 { // the writer before may have removed it since it was opened
-		return lock, nil
-	}
-	lock.Close()
-	if err != nil && !errors.Is(err, unix.EWOULDBLOCK) {
-		return nil, fmt.Errorf("lock %s: %w", name, err)
-	}
-	return nil, nil
 }
 
 // makeDirs is MkdirAll whatever the umask, since rootless containers read the store too.
@@ -122,20 +93,19 @@ func (s Store) prepare(work string) error {
 	if err := errors.Join(unix.Stat(s.Dir, &st), unix.Statfs(s.Dir, &mount)); err != nil {
 		return fmt.Errorf("stat %s: %w", s.Dir, err)
 	}
-	switch {
-	case st.Mode&0o002 != 0 || int(st.Uid) != os.Geteuid():
-		return fmt.Errorf("other users can write to %s, and containers would load what they put there; "+
-			"choose another store", s.Dir)
+	switch exposed := rootfs.CheckGuarded(s.Dir); {
+	case s.Staging:
+	case exposed != nil:
+		return exposed
+	case int(st.Uid) != os.Geteuid():
+		return fmt.Errorf("%s is another user's, and containers would load what they put there; choose another store", s.Dir)
 	case mount.Flags&unix.ST_NOEXEC != 0:
 		return fmt.Errorf("%s is mounted noexec, so no library loads from it; set compat_store to another place", s.Dir)
 	}
 	if err := s.checkIsStoreOrEmpty(); err != nil {
 		return err
 	}
-	if err := os.RemoveAll(work); err != nil {
-		return err
-	}
-	return makeDirs(work)
+	return os.RemoveAll(work)
 }
 
 func (s Store) checkIsStoreOrEmpty() error {

@@ -4,13 +4,17 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"cudafit/internal/driver"
+	"cudafit/internal/store"
 )
 
 // Remove takes releases out of the store: all of them, or on an error none.
@@ -56,11 +60,16 @@ func releasesOf(entries []Entry) string {
 	return cmp.Or(strings.Join(names, ", "), "none")
 }
 
-// discard moves sets into work, which is then deleted. No start sees a part of one.
+// discard moves each set out of sight before it deletes it, so that no start sees a part of one. It needs no room.
 func (s Store) discard(work string, sets []Manifest) error {
 	for _, set := range sets {
-		name := string(set.Release)
-		if err := os.Rename(filepath.Join(s.Dir, name), filepath.Join(work, name)); err != nil {
+		home := filepath.Join(s.Dir, string(set.Release))
+		err := errors.Join(os.RemoveAll(work), os.Rename(home, work))
+		if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) { // no start takes a set that lacks this link
+			_ = os.Remove(filepath.Join(home, store.LibDir, driver.LibcudaSONAME)) // a damaged one may have none
+			err = os.RemoveAll(home)
+		}
+		if err != nil {
 			return err
 		}
 	}

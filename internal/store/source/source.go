@@ -36,6 +36,8 @@ type reader struct {
 func (r reader) read(name string) (manage.Source, error) {
 	info, err := os.Stat(name)
 	switch {
+	case strings.HasPrefix(name, "docker://"): // whatever file has that name
+		return r.tree(name)
 	case strings.HasPrefix(name, "http://"), strings.HasPrefix(name, "https://"):
 		return manage.Source{}, errors.New("cudafit downloads only images; save the file, and give its path")
 	case name == "-", err == nil && !info.IsDir() && !info.Mode().IsRegular():
@@ -69,7 +71,7 @@ func (r reader) tree(name string) (manage.Source, error) {
 	}
 	defer t.Close()
 	source := manage.Source{Kind: manage.Image, Name: name}
-	if _, err := os.Stat(name); err == nil {
+	if _, err := os.Stat(name); err == nil && t.Kind != target.Registry {
 		source.Name, err = filepath.Abs(name)
 		if err != nil {
 			return source, err

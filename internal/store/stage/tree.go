@@ -20,8 +20,13 @@ var places = []string{
 // OfferTree offers the libraries in the usual places of a directory or an image. Links are followed
 // within root, and never out of it.
 func (a *Area) OfferTree(ctx context.Context, root *rootfs.Root) error {
+	return a.OfferDirs(ctx, root, places...)
+}
+
+// OfferDirs offers the libraries in the directories of a tree that match the patterns.
+func (a *Area) OfferDirs(ctx context.Context, root *rootfs.Root, patterns ...string) error {
 	var dirs []rootfs.Node
-	for _, pattern := range places {
+	for _, pattern := range patterns {
 		matches, err := root.Glob(pattern)
 		if err != nil {
 			return err

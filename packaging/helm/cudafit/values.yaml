@@ -1,3 +1,6 @@
+# gke or openshift, whose nodes need other paths or labels. Empty for any other.
+platform: ""
+
 image:
   # Where you pushed or imported the result of `make image`.
   repository: localhost/cudafit
@@ -9,7 +12,7 @@ imagePullSecrets: []
 # The hook's settings, with the keys of config.toml. Paths are the node's. For example:
 #   config:
 #     audit: true     # decide and log, but change no container
-#     policy: needed
+#     image_policy: [{image: "team/legacy-*", policy: host}]
 #     driver_root: /run/nvidia/driver
 #     compat_dirs: [/opt/cuda-compat]
 config: {}
@@ -32,7 +35,8 @@ compat:
       memory: 256Mi
 
 # The node's directory for the hook. It must be writable, and not mounted noexec.
-installDir: /opt/cudafit
+# If empty, /opt/cudafit, or /home/kubernetes/bin/cudafit on gke.
+installDir: ""
 
 nri:
   socket: /var/run/nri/nri.sock
@@ -50,6 +54,11 @@ metrics:
   podMonitor:
     enabled: false
     labels: {}
+
+# The metrics name the images of all tenants, so only the release's own namespace and these may read them.
+networkPolicy:
+  enabled: true
+  namespaces: [monitoring, prometheus, gmp-system, openshift-monitoring, openshift-user-workload-monitoring]
 
 # The node's network lets the plugin start before the cluster's is up. Since two pods cannot share
 # the port, an upgrade then stops the old pod first.
@@ -74,6 +83,7 @@ resources:
     memory: 128Mi
 
 # Root's id opens the runtime's socket and owns the hook. No capability is needed.
+# The containers of compat.images get the same, as the user nobody.
 securityContext:
   runAsUser: 0
   runAsGroup: 0

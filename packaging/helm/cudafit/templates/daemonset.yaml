@@ -1,11 +1,18 @@
-{{- $installDir := clean .Values.installDir }}
+{{- $installDir := include "cudafit.installDir" . }}
 {{- $logDir := get (.Values.config | default dict) "log_file" | default "/var/log/cudafit/decisions.jsonl" | dir }}
-{{- $store := get (.Values.config | default dict) "compat_store" | default "/var/lib/cudafit/compat" | clean }}
+{{- $store := get (.Values.config | default dict) "compat_store" | default (include "cudafit.store" .) | clean }}
 {{- $compat := .Values.compat | default dict }}
 {{- $tag := .Values.image.tag | default .Chart.AppVersion | toJson | trimAll "\"" }}
 {{- $image := printf "%s:%s" .Values.image.repository $tag }}
 {{- if has $store (list $installDir $logDir) }}
 {{- fail "config.compat_store needs a directory of its own" }}
+{{- end }}
+{{- $security := deepCopy (.Values.securityContext | default dict) }}
+{{- $nobody := mergeOverwrite (deepCopy $security) (dict "runAsUser" 65534 "runAsGroup" 65534 "runAsNonRoot" true) }}
+{{- $_ := set $nobody "privileged" false }}
+{{- $_ = unset $nobody "seLinuxOptions" }}
+{{- if eq (.Values.platform | default "") "openshift" }}
+{{- $_ = set $security "seLinuxOptions" (get $security "seLinuxOptions" | default (dict "type" "spc_t")) }}
 {{- end }}
 {{- $address := .Values.metrics.address | default "" }}
 {{- $port := int .Values.metrics.port }}
@@ -49,6 +56,9 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
+      {{- if eq (.Values.platform | default "") "openshift" }}
+      serviceAccountName: {{ include "cudafit.name" . }}
+      {{- end }}
       terminationGracePeriodSeconds: 10
       {{- if .Values.hostNetwork }}
       hostNetwork: true
@@ -76,7 +86,7 @@ spec:
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
           securityContext:
-            {{- toYaml .Values.securityContext | nindent 12 }}
+            {{- toYaml $nobody | nindent 12 }}
           volumeMounts:
             - name: tool
               mountPath: /run/cudafit/tool
@@ -92,6 +102,9 @@ spec:
             - --config=/run/settings/config.toml
             - {{ printf (ternary "--metrics-address=[%s]:%d" "--metrics-address=%s:%d" (contains ":" $address)) $address $port | quote }}
             - --prune-compat
+            {{- if $compat.images }}
+            - --compat-staging=/run/staging
+            {{- end }}
             {{- range $compat.images }}
             - --compat-image={{ . }}
             {{- end }}
@@ -112,7 +125,7 @@ spec:
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
           securityContext:
-            {{- toYaml .Values.securityContext | nindent 12 }}
+            {{- toYaml $security | nindent 12 }}
           volumeMounts:
             {{- /* The directory and not the socket, which the runtime makes anew when it restarts. */}}
             - name: nri
@@ -130,12 +143,16 @@ spec:
             {{- end }}
             - name: store
               mountPath: {{ $store | quote }}
+            {{- range $number, $_ := $compat.images }}
+            - name: staging-{{ $number }}
+              mountPath: /run/staging/{{ $number }}
+            {{- end }}
         {{- /* These are no init containers, so an image that is slow or wrong never holds up the plugin. */}}
         {{- range $number, $listed := $compat.images }}
         - name: compat-{{ $number }}
           image: {{ $listed | quote }}
           imagePullPolicy: {{ $compat.pullPolicy | default "IfNotPresent" }}
-          {{- $flags := list "--compat-store=/run/cudafit/store" (printf "--image=%s" $listed) }}
+          {{- $flags := list "--staging=/run/cudafit/staging" (printf "--image=%s" $listed) }}
           command: {{ concat (list "/run/cudafit/tool/compat-fill" "add") $flags | toJson }}
           env:
             {{- /* NVIDIA's images ask for all GPUs, and its runtime would refuse them on an older driver. */}}
@@ -150,13 +167,13 @@ spec:
           resources:
             {{- toYaml ($compat.resources | default $.Values.resources) | nindent 12 }}
           securityContext:
-            {{- toYaml $.Values.securityContext | nindent 12 }}
+            {{- toYaml $nobody | nindent 12 }}
           volumeMounts:
             - name: tool
               mountPath: /run/cudafit/tool
               readOnly: true
-            - name: store
-              mountPath: /run/cudafit/store
+            - name: staging-{{ $number }}
+              mountPath: /run/cudafit/staging
         {{- end }}
       volumes:
         - name: store
@@ -165,6 +182,10 @@ spec:
             type: DirectoryOrCreate
         {{- if $compat.images }}
         - name: tool
+          emptyDir: {}
+        {{- end }}
+        {{- range $number, $_ := $compat.images }}
+        - name: staging-{{ $number }}
           emptyDir: {}
         {{- end }}
         - name: nri
