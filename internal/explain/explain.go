@@ -2,6 +2,7 @@ package explain
 
 import (
 	"errors"
+	"slices"
 
 	"cudafit/internal/account"
 	"cudafit/internal/choose"
@@ -17,6 +18,7 @@ import (
 	"cudafit/internal/plan/gather"
 	"cudafit/internal/predict"
 	"cudafit/internal/probe"
+	"cudafit/internal/report"
 	"cudafit/internal/rootfs"
 	"cudafit/internal/runtimes"
 	"cudafit/internal/source/target"
@@ -171,6 +173,9 @@ func (in *inquiry) decide(situation decide.Situation, surveyErr error) {
 	decision.Why = oneLine(decision.Why)
 	in.Action = decision.Action.String()
 	in.listRuntimes()
+	if s.Winner() == nil && in.host.Missing != nil { // the summary gives it
+		in.Warnings = slices.DeleteFunc(in.Warnings, func(w report.Text) bool { return string(w) == in.host.Missing.Error() })
+	}
 	fail := func(why string) { in.conclude(predict.Failure(0, why), why) }
 	switch {
 	case decision.Action == decide.Ignore && situation.Access == decide.NoGPU:

@@ -33,15 +33,18 @@ const Ready = "ready\n"
 
 // Request says what to find out beyond the CUDA version.
 type Request struct {
-	Library string   `json:"library,omitempty"` // path of a trusted library
-	Symbols []string `json:"symbols,omitempty"` // entry points to ask cuGetProcAddress for
-	GPU     *GPU     `json:"gpu,omitempty"`     // if set, call cuInit with this access
+	Library  string   `json:"library,omitempty"`   // path of a trusted library
+	Symbols  []string `json:"symbols,omitempty"`   // entry points to ask cuGetProcAddress for
+	OpenOnly bool     `json:"open_only,omitempty"` // it is no libcuda
+	GPU      *GPU     `json:"gpu,omitempty"`       // if set, call cuInit with this access
 }
 
 // GPU is what a jail gets so that cuInit can run in it.
 type GPU = jail.GPU
 
-func (r Request) plain() bool { return r.Library == "" && len(r.Symbols) == 0 && r.GPU == nil }
+func (r Request) plain() bool {
+	return r.Library == "" && len(r.Symbols) == 0 && r.GPU == nil && !r.OpenOnly
+}
 
 func (r Request) args(mode string) []string {
 	if r.plain() {

@@ -178,7 +178,8 @@ func isWheels(dir string) bool {
 // programOf gives the directory of the program whose own runtime lies in dir, as ollama's do in ollama/cuda_v12 and
 // ollama/cuda_v13. It is empty for a runtime of the system, a toolkit, an environment or a wheel.
 func (s *scanner) programOf(dir string) string {
-	if isWheels(dir) || strings.Contains(dir, "/targets/") || slices.Contains(loader.SystemDirs(), dir) {
+	if isWheels(dir) || strings.Contains(dir, "/targets/") || strings.HasPrefix(dir, "/usr/local/cuda") ||
+		slices.Contains(loader.SystemDirs(), dir) {
 		return ""
 	}
 	home := strings.TrimSuffix(strings.TrimSuffix(dir, "/lib64"), "/lib")

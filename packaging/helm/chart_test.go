@@ -108,7 +108,7 @@ func TestDefaultsHaveTheLeastPrivilege(t *testing.T) {
 	o := rig.For(t)
 	o.Sh(o.Tool("helm/bin/helm"), "lint", "--strict", "./cudafit")
 	objects := render(t, "")
-	if kinds := slices.Sorted(maps.Keys(objects)); !slices.Equal(kinds, []string{"ConfigMap", "DaemonSet"}) {
+	if kinds := slices.Sorted(maps.Keys(objects)); !slices.Equal(kinds, []string{"ConfigMap", "DaemonSet", "NetworkPolicy"}) {
 		t.Errorf("the chart makes %v", kinds)
 	}
 	pod := objects["DaemonSet"].Spec.Template.Spec
@@ -136,7 +136,7 @@ metrics: {podMonitor: {enabled: true}}
 `)
 	got, err := config.Parse([]byte(objects["ConfigMap"].Data["config.toml"]))
 	want := config.Config{
-		Method: config.Mount, Policy: config.Off, Strict: true, Audit: true,
+		Method: config.Mount, Policy: config.Off, Strict: true, Audit: true, WarnContainer: true,
 		DriverRoot: `/a "b" <c>`, CompatDirs: []string{"/x", "/y"}, CompatStore: "/srv/compat",
 		LogFile: "/srv/log/cudafit.jsonl", LogMaxMiB: 4096, CacheDir: "/run/c",
 	}
@@ -179,7 +179,7 @@ compat: {images: [`+strings.Join(images, ", ")+`]}
 	pod.InitContainers[0].expectConfined(t, "/run/cudafit/tool")
 	for i, image := range images {
 		filler := pod.Containers[i+1]
-		filler.expectConfined(t, "/run/cudafit/store")
+		filler.expectConfined(t, "/run/cudafit/staging")
 		runsOurs := filler.Command[0] == "/run/cudafit/tool/compat-fill" &&
 			slices.Contains(filler.Command, "--image="+image)
 		if filler.Image != image || !runsOurs || !slices.Contains(filler.Env, named{"NVIDIA_VISIBLE_DEVICES", "void"}) {

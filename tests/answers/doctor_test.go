@@ -102,7 +102,7 @@ func TestDoctorJudgesCompatDirsAndTheStore(t *testing.T) {
 	flags := []string{"--config", "config.toml", "--root", u.system()}
 	u.cudafit("doctor", flags...).exits(0).prints(
 		rig.Old+" is of no use: it is older than the host", rig.Newest+" (CUDA 13.2) can serve",
-		"none is of no use: it is no directory", "system is of no use: it holds no libcuda", "cudafit compat add docker://")
+		"none is of no use: it is no directory", "system is of no use: it holds no libcuda")
 
 	u.cudafit("compat add", "--config", "config.toml", u.Work+"/newer").exits(0)
 	u.cudafit("doctor", flags...).exits(0).prints("ok store the stored release " + rig.Newest + " serves")

@@ -89,14 +89,14 @@ func TestTheRuntimeAgainstTheWinner(t *testing.T) {
 	}
 }
 
-func TestARequirementAloneFailsOnlyUnderStrict(t *testing.T) {
+func TestARequirementCountsWhereNoRuntimeIsSureToBeUsed(t *testing.T) {
 	u := newUser(t)
 	u.Host(rig.Old)
 	require := "--env=NVIDIA_REQUIRE_CUDA=cuda>=13.0 brand=tesla,driver>=535,driver<536"
-	equal(t, "the runtime's verdict", u.explain(0, u.Rootfs, require).Runtime.Verdict, cudart.CannotRun)
+	equal(t, "the runtime's verdict", u.explain(1, u.Rootfs, require).Runtime.Verdict, cudart.CannotRun)
 	u.explain(1, u.Rootfs, require, "--strict")
 	u.cudart("/usr/lib/libcudart.so.12.4.127")
-	said := u.explain(0, u.Rootfs, require, "--strict")
+	said := u.explain(2, u.Rootfs, require, "--strict")
 	equal(t, "the verdict with a file to go by", said.Runtime.Verdict, cudart.Supported)
 }
 
@@ -136,7 +136,7 @@ func TestVerifyCatchesACardWhoseBrandPasses(t *testing.T) {
 	u.CompatWith(initAnswers(rig.Newest, 804))
 	equal(t, "the winner by brand", winnerOf(u.explain(0, u.Rootfs)), "compat "+rig.Newest)
 	u.cudafit("explain", "--verify", u.Rootfs).exits(0).prints(
-		"wins host 590.48.01 13.1 ok", "init-failed compat 595.45.04 13.2 804", "set verify = true")
+		"used host 590.48.01 13.1 ok", "init-failed compat 595.45.04 13.2 804", "set verify = true")
 	u.Place(u.Libcuda(initAnswers(rig.Mid, 100)), u.HostLibs+"/libcuda.so."+rig.Mid)
 	equal(t, "the host's cuInit", *u.explain(1, "--verify", u.Rootfs).Winner.Init, 100)
 }
@@ -175,7 +175,7 @@ func TestAnOrdinaryUserCanAskAboutABundle(t *testing.T) {
 	u.Compat(rig.Old)
 	u.Mounts = []specs.Mount{
 		{Destination: "/usr/local/cuda/compat", Type: "tmpfs", Source: "tmpfs"},
-		rig.Bind("../volume", "/opt/conda/envs/new/cuda-compat"),
+		rig.Bind("../volume", "/usr/local/cuda-14/compat"),
 	}
 	u.Configure("true")
 	u.becomeOrdinary()
@@ -222,7 +222,7 @@ func TestARunningContainer(t *testing.T) {
 		said := u.explain(0, pid, "--symbol", "cuInit")
 		equal(t, "the winner", winnerOf(said), "compat "+rig.Newest)
 		equal(t, "whether it offers cuInit", said.Winner.Symbols["cuInit"], true)
-		u.cudafit("explain", pid).exits(0).prints("older compat " + rig.Old)
+		u.cudafit("explain", pid).exits(0).prints("not used: older than the host (803) compat " + rig.Old)
 	})
 	t.Run("that it did not", func(t *testing.T) {
 		u := newUser(t)
@@ -249,7 +249,7 @@ func TestColourIsForTerminalsThatWantIt(t *testing.T) {
 	u.Host(rig.Mid)
 	onTerminal := func() bool {
 		line := strings.Join(u.line("explain", u.Rootfs), " ")
-		return strings.Contains(u.exec(u.Tool("script"), "-qec", line, os.DevNull).prints("wins").stdout, "\x1b[")
+		return strings.Contains(u.exec(u.Tool("script"), "-qec", line, os.DevNull).prints("used").stdout, "\x1b[")
 	}
 	equal(t, "colour in a pipe", strings.Contains(u.cudafit("explain", u.Rootfs).stdout, "\x1b"), false)
 	equal(t, "colour on a terminal", onTerminal(), true)

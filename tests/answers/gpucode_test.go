@@ -70,7 +70,7 @@ func TestACompatMendsPTXThatIsTooNew(t *testing.T) {
 	u.code(libtorch, "compute_80@9.2")
 	u.cudart("/usr/lib/libcudart.so.13.0.96")
 	// The hook sees no runtime that needs the store, so adding to that would not help.
-	u.cudafit("explain", u.Rootfs).exits(1).prints("error 222", "installing cuda-compat-13-2 in the image")
+	u.cudafit("explain", u.Rootfs).exits(1).prints("error 222", "cudafit compat add 13.2")
 	u.Compat(rig.Newest)
 	equal(t, "the error without cudafit", u.explain(0, u.Rootfs).Without.Error, 222)
 }

@@ -138,7 +138,7 @@ func TestEveryFormOfAnImage(t *testing.T) {
 	}
 	equal(t, "the other image", winnerOf(u.explain(0, "layout:bare")), "host "+rig.Mid)
 	piped := append([]string{"sh", "-c", `cat image.tar.gz | "$@"`, "-"}, u.line("explain", "-")...)
-	u.exec(piped...).exits(0).prints("wins compat " + rig.Newest)
+	u.exec(piped...).exits(0).prints("used compat " + rig.Newest)
 	u.cudafit("explain", "layout").fails(2, "several images")
 	u.cudafit("explain", "layout:old").fails(2, "no image named old")
 }
@@ -174,7 +174,7 @@ func TestAPullOfNVIDIAsLibraries(t *testing.T) {
 	u.Must(os.Mkdir(u.Work+"/tmp", 0o755))
 	u.env = append(u.env, "TMPDIR="+u.Work+"/tmp")
 	out := u.cudafit("explain", host+"/cuda:13", "--symbol", "cuMemAlloc", "--symbol", "cuNoSuchCall").exits(0)
-	out.prints("wins compat 595.45.04 13.2 yes no /usr/local/cuda-13/compat/libcuda.so.595.45.04",
+	out.prints("used compat 595.45.04 13.2 yes no /usr/local/cuda-13/compat/libcuda.so.595.45.04",
 		"outranked host 590.48.01 13.1 yes no")
 	if !strings.Contains(out.stderr, "layer 2 of 2") {
 		t.Errorf("no progress in %q", out.stderr)

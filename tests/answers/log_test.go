@@ -30,8 +30,8 @@ func TestLogShowsWhatTheHookDecided(t *testing.T) {
 	u.Host(rig.Mid)
 	u.Compat(rig.Old)
 	u.Run("true")
-	u.log().exits(0).prints(u.ID + " applied host 590.48.01 13.1 575.57.08 older")
-	u.log(u.ID[:7]).exits(0).prints("Outcome applied", "older compat 575.57.08 12.9", "error 803")
+	u.log().exits(0).prints(u.ID + " applied host 590.48.01 13.1 575.57.08 not used: older")
+	u.log(u.ID[:7]).exits(0).prints("Outcome applied", "not used: older than the host (803) compat 575.57.08 12.9", "error 803")
 	written, err := os.ReadFile(u.LogFile())
 	u.Must(err)
 	equal(t, "the JSON", u.log("--json").exits(0).stdout, string(written))
@@ -139,7 +139,7 @@ func TestLogSummary(t *testing.T) {
 	}
 	u.WriteFile(u.LogFile(), log.String())
 	u.log("--summary").exits(0).prints(
-		"IMAGE MODE STARTS MENDED CHANGED LEFT ALONE CANNOT HELP TROUBLE NOT KNOWN",
+		"IMAGE MODE STARTS FIXED CHANGED LEFT ALONE CANNOT HELP HOOK FAILED NOT KNOWN",
 		`new\x1b[2J audit 1 0 0 0 1 0 0 train:1 audit 2 2 0 0 0 0 0 train:1 on 2 1 0 0 0 0 1`,
 		"(image not logged) on 2 0 0 1 0 1 0",
 		"would fix: it gets compat 575.57.08 (error 803), and would get host 590.48.01 (last in c3)",

@@ -152,7 +152,7 @@ func TestUnderThePolicyOffNothingWins(t *testing.T) {
 	u.Compat(rig.Old)
 	args := []string{u.Rootfs, "--policy", "off", "--env", "LD_LIBRARY_PATH=" + rig.CompatDir}
 	said := u.cudafit("explain", args...).exits(1).prints("loaded compat " + rig.Old)
-	equal(t, "whether a library is said to win", slices.Contains(strings.Fields(said.stdout), "wins"), false)
+	equal(t, "whether a library is said to win", slices.Contains(strings.Fields(said.stdout), "used"), false)
 }
 
 func TestANoteIsPrintedOnceAndWithoutLineBreaks(t *testing.T) {

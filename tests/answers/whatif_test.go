@@ -94,7 +94,7 @@ func TestTheStoreOfThisHostAndOfAnother(t *testing.T) {
 	u.Host(rig.Old)
 	u.cudart("/usr/local/lib/python3.12/dist-packages/nvidia/cu13/lib/libcudart.so.13")
 	store := "--compat-store=" + u.Work + "/store"
-	u.cudafit("explain", u.Rootfs, store).exits(1).prints("cuda-compat-13-0", "cudafit compat add docker://")
+	u.cudafit("explain", u.Rootfs, store).exits(1).prints("cuda-compat-13-0", "cudafit compat add 13.0")
 	u.cudafit("explain", u.Rootfs, store, "--policy", "host").exits(1).prints("the policy host rules out")
 	other := []string{u.Rootfs, store, "--driver", "535", "--gpu", "a100"}
 	u.explain(1, other...)
@@ -113,12 +113,22 @@ func TestTheStoreOfThisHostAndOfAnother(t *testing.T) {
 	u.explain(1, append(other, "--stored", "none")...)
 }
 
-func TestTheAdviceForARuntimeThatOnlyExplainFinds(t *testing.T) {
+func TestARuntimeThatNothingLeadsToGetsAStoredSet(t *testing.T) {
 	u := newUser(t)
 	u.cudart(sitePackages + "/nvidia/cu13/lib/libcudart.so.13")
-	args := []string{u.Rootfs, "--driver", "535", "--gpu", "a100", "--stored", "580"}
-	u.cudafit("explain", args...).exits(1).prints("cudafit compat add", "NVIDIA_REQUIRE_CUDA='cuda>=13.0'")
-	u.explain(0, append(args, "--env", "NVIDIA_REQUIRE_CUDA=cuda>=13.0")...)
+	equal(t, "the winner", winnerOf(u.explain(0, u.Rootfs, "--driver", "535", "--gpu", "a100", "--stored", "580")), "compat 580")
+}
+
+func TestWithoutARuntimeExplainSaysWhichWouldRun(t *testing.T) {
+	u := newUser(t)
+	u.cudafit("explain", u.Rootfs, "--driver", "535", "--gpu", "a100").exits(0).
+		prints("no CUDA runtime was found, and one up to CUDA 12.2 would run")
+}
+
+func TestAnImageForThisProcessorGetsNoPromiseOnAGraceHopper(t *testing.T) {
+	u := newUser(t)
+	u.WriteFile(u.Work+"/nodes.csv", "name, driver_version\nNVIDIA GH200 480GB, 580.95.05\n")
+	u.cudafit("explain", u.Rootfs, "--fleet", "nodes.csv").exits(2).prints("has an arm64 processor")
 }
 
 func TestADirectoryThatIsNoImageGetsNoPromise(t *testing.T) {

@@ -29,7 +29,7 @@ func TestDoctorNamesTheReleaseThatMendsALoggedRuntime(t *testing.T) {
 
 	r.Env["NVIDIA_REQUIRE_CUDA"] = "cuda>=13.0"
 	r.Run("true")
-	check("after a start", "cudafit compat add docker://")
+	check("after a start", "cudafit compat add 13.0")
 	check("after a start", "cuda-compat-13-0")
 
 	r.GPU(0, rig.GeForce)

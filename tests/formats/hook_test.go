@@ -41,6 +41,7 @@ func (s *stage) starts() (decision string) {
 		spec.Annotations[cri+"sandbox-namespace"] = "research"
 		spec.Annotations[cri+"image-name"] = "localhost/train:1"
 	}
+	s.Flags = []string{"--of-a-later-release"} // which is worth a warning
 	decision, err := s.Try("cat /dev/cudafit/decision.json")
 	s.Must(err)
 
@@ -70,7 +71,7 @@ func TestSettingsKeepTheirMeaning(t *testing.T) {
 	eachVersion(t, func(s *stage) {
 		got, err := config.Load(s.place("config.toml"))
 		want := config.Config{
-			Method: config.Mount, Policy: config.Host, Strict: true, Verify: true,
+			Method: config.Mount, Policy: config.Host, Strict: true, Verify: true, WarnContainer: true,
 			DriverRoot: "/run/nvidia/driver", CompatDirs: []string{"/opt/compat/a", "/opt/compat/b"},
 			LogFile: "/srv/log/cudafit.jsonl", LogMaxMiB: 32, CacheDir: "/run/site/cudafit",
 		}

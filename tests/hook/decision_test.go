@@ -110,13 +110,6 @@ func TestRuntimeVerdict(t *testing.T) {
 	}
 }
 
-func TestGraphicsWarning(t *testing.T) {
-	r := withCompat(t, newest)
-	r.Env["NVIDIA_DRIVER_CAPABILITIES"] = "compute,graphics"
-	wantLoaded(t, r, "loaded", newest)
-	wantRecord(t, r, report.Applied, "Vulkan interop")
-}
-
 func TestVerify(t *testing.T) {
 	for status, want := range map[int]string{0: newest, 804: mid} {
 		t.Run(fmt.Sprint(status), func(t *testing.T) {

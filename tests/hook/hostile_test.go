@@ -272,7 +272,7 @@ func TestNamesStayText(t *testing.T) {
 				delete(r.Env, "LD_LIBRARY_PATH")
 			}
 			r.Install(newest, dir)
-			r.Link(dir, "/opt/conda/cuda-compat")
+			r.Link(dir, "/usr/local/cuda-14/compat")
 			r.Put(r.Libcuda(rig.StandIn(old)), compat+"/libcuda.so.1\n\x1b]0;x\a")
 			wantLoaded(t, r, "ldconfig 2>/dev/null && loaded", newest)
 

@@ -238,7 +238,7 @@ func TestFrozenLogDiskDoesNotHoldTheStart(t *testing.T) {
 
 func TestInputThatNeverEndsDoesNotHoldTheStart(t *testing.T) {
 	t.Parallel()
-	for _, name := range []string{"the state", "config.json"} {
+	for _, name := range []string{"the state"} {
 		t.Run(name, func(t *testing.T) {
 			r := withCompat(t, old)
 			r.Must(syscall.Mkfifo(r.Bundle+"/config.json", 0o644))

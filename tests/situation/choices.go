@@ -90,7 +90,7 @@ var choices = []Situation{
 		r.Put(r.Library("libcudart.so.13", "13.2"), "/opt/kit/targets/x86_64-linux/lib/libcudart.so.13.2.51")
 	}, inConf("/opt/kit/targets/x86_64-linux/lib"))},
 	{Name: "CONDA_PREFIX", Build: with(newest, "/srv/env/cuda-compat", "CONDA_PREFIX", "/srv/env"), Want: newest},
-	{Name: "conda environment", Build: with(newest, "/opt/conda/envs/train/cuda-compat"), Want: newest},
+	{Name: "conda environment", Build: with(newest, "/opt/conda/envs/train/cuda-compat", "CONDA_PREFIX", "/opt/conda/envs/train"), Want: newest},
 	{Name: "CUDAFIT_COMPAT_DIRS", Build: with(newest, "/data/libs", "CUDAFIT_COMPAT_DIRS", "/missing:/data/libs"), Want: newest},
 	{Name: "set on the loader's path", Build: with(newest, "/app/lib", "LD_LIBRARY_PATH", "/app/lib"), Want: newest},
 	{Name: "whole driver on the loader's path", Want: mid, Reason: reason.NotCompat, Build: all(with(newest, "/opt/driver", "LD_LIBRARY_PATH", "/opt/driver"), func(r *rig.Rig) {

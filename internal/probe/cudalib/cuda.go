@@ -46,6 +46,9 @@ func Examine(path string, request probe.Request) probe.Answer {
 	if err != nil {
 		return probe.Answer{Error: err.Error()}
 	}
+	if request.OpenOnly {
+		return probe.Answer{}
+	}
 	var version int32
 	answer := probe.Answer{Status: lib.call("cuDriverGetVersion", uintptr(unsafe.Pointer(&version)))}
 	if answer.Status == missing && lib.call("nvmlInit_v2") == nvmlDriverNotLoaded {

@@ -82,11 +82,11 @@ func (c client) stream(ctx context.Context, args ...string) io.ReadCloser {
 }
 
 // tidily runs its arguments with a temporary directory of their own, and removes that however they end.
-const tidily = `dir=$(mktemp -d "${TMPDIR:-/var/tmp}/cudafit-XXXXXX") || exit
+const tidily = `dir=$(command -p mktemp -d "${TMPDIR:-/var/tmp}/cudafit-XXXXXX") || exit
 trap 'kill $! 2>/dev/null' TERM
 TMPDIR=$dir "$@" &
 wait $!; status=$?
-wait; rm -rf "$dir"; exit $status`
+wait; command -p rm -rf "$dir"; exit $status`
 
 // supervised is for podman, which copies an image to TMPDIR before it sends it, and leaves that behind if
 // nobody reads on. Rootless and without a runtime directory, it looks for its own state in TMPDIR.

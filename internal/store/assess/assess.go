@@ -72,7 +72,7 @@ func loadOthers(prober *probe.Prober, root *rootfs.Root, libcuda rootfs.Node, wa
 		if err != nil {
 			continue
 		}
-		_, err = prober.Load(root, file, probe.Request{})
+		_, err = prober.Load(root, file, probe.Request{OpenOnly: true})
 		switch {
 		case err == nil || probe.Inconclusive(err):
 		case !errors.Is(err, probe.ErrCrash) && needsMoreThanGlibc(root, file): // which is all that the jail has
