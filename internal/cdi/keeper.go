@@ -1,6 +1,8 @@
 package cdi
 
 import (
+	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,35 +13,39 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cudafit/internal/hookspec"
+	"cudafit/internal/lock"
 )
 
-const lockFile = "/run/cudafit-cdi.lock"
+const (
+	lockFile = "/run/cudafit-cdi.lock"
+	// Placeholder stands in for RealCDIHook on a host without NVIDIA's toolkit, for Docker to find on its PATH.
+	Placeholder = "/usr/local/bin/nvidia-cdi-hook"
+	// RealCDIHook is where NVIDIA's packages put that program.
+	RealCDIHook = "/usr/bin/nvidia-cdi-hook"
+)
 
 // Keeper carries out a host's Follow on its files.
 type Keeper struct {
-	Record            string // as FollowFile
-	LockFile          string
-	Lasting, Volatile string // as LastingDir and VolatileDir
+	Record                string // as FollowFile
+	LockFile              string
+	Lasting, Volatile     string // as LastingDir and VolatileDir
+	Placeholder, RealHook string // as Placeholder and RealCDIHook
 	// Tell, if set, hears of each change and of what had to be left out.
 	Tell func(message string)
 }
 
 // HostKeeper keeps this host's specs.
 func HostKeeper(tell func(message string)) Keeper {
-	return Keeper{Record: FollowFile, LockFile: lockFile, Lasting: LastingDir, Volatile: VolatileDir, Tell: tell}
+	return Keeper{
+		Record: FollowFile, LockFile: lockFile, Lasting: LastingDir, Volatile: VolatileDir,
+		Placeholder: Placeholder, RealHook: RealCDIHook, Tell: tell,
+	}
 }
 
 // Lock waits until no other process changes the specs of KindNVIDIA. Each write starts a refresh
 // through a path unit, which would patch again what is just being unpatched.
 func (k Keeper) Lock() (unlock func(), err error) {
-	file, err := os.OpenFile(k.LockFile, os.O_RDWR|os.O_CREATE, 0o600) // so that no user can hold it
-	if err != nil {
-		return nil, err
-	}
-	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX); err != nil {
-		return nil, errors.Join(fmt.Errorf("lock %s: %w", k.LockFile, err), file.Close())
-	}
-	return func() { _ = file.Close() }, nil // nothing was written
+	return lock.Take(context.Background(), k.LockFile, nil)
 }
 
 // InEngineDir reports whether engines read the file at path, and whether a boot removes it.
@@ -61,7 +67,7 @@ func sameDir(a, b string) bool {
 func (k Keeper) Refresh() error {
 	restoreErr := k.locked(func(files []SpecFile) error {
 		changes, err := Restore(files)
-		return errors.Join(err, k.apply(changes, files))
+		return errors.Join(err, k.apply(append(changes, k.stalePlaceholder(files)...), files))
 	})
 	return errors.Join(restoreErr, k.locked(func(files []SpecFile) error {
 		f, wanted, err := k.load(files)
@@ -70,6 +76,19 @@ func (k Keeper) Refresh() error {
 		}
 		return k.follow(f, files)
 	}))
+}
+
+// stalePlaceholder removes the placeholder once the real program has come, unless a spec has found it on the PATH.
+func (k Keeper) stalePlaceholder(files []SpecFile) []Change {
+	if unix.Access(k.RealHook, unix.X_OK) != nil {
+		return nil
+	}
+	text, _ := os.ReadFile(k.Placeholder) // one that cannot be read is not known to be ours
+	named := slices.ContainsFunc(files, func(file SpecFile) bool { return bytes.Contains(file.Text, []byte(k.Placeholder)) })
+	if named || !bytes.HasPrefix(text, []byte("#!/bin/sh\n# "+hookspec.SetupMark)) {
+		return nil
+	}
+	return []Change{{Path: k.Placeholder}}
 }
 
 // Start records that the devices shall call this hook from now on, and refreshes. dropIn is the name

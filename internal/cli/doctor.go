@@ -9,8 +9,8 @@ import (
 
 	"cudafit/internal/cli/table"
 	"cudafit/internal/doctor"
-	"cudafit/internal/engine"
 	"cudafit/internal/probe"
+	"cudafit/internal/setup/machine"
 )
 
 func doctorCommand() *cli.Command {
@@ -72,16 +72,16 @@ func runDoctor(c *cli.Context) error {
 }
 
 // namedEngines is nil without the flag, and empty for "none".
-func namedEngines(values []string) ([]engine.Name, error) {
+func namedEngines(values []string) ([]machine.Name, error) {
 	if len(values) == 0 {
 		return nil, nil
 	}
-	names := []engine.Name{}
+	names := []machine.Name{}
 	for _, value := range values {
-		name := engine.Name(strings.ReplaceAll(strings.ToLower(strings.TrimSpace(value)), "-", ""))
+		name := machine.Name(strings.ReplaceAll(strings.ToLower(strings.TrimSpace(value)), "-", ""))
 		switch {
 		case name == "none" || slices.Contains(names, name):
-		case slices.Contains(engine.Names, name):
+		case slices.Contains(machine.Names, name):
 			names = append(names, name)
 		default:
 			return nil, fmt.Errorf("--engine: %q is none of podman, crio, containerd, k3s, rke2, docker and none", value)

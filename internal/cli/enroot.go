@@ -14,9 +14,8 @@ func enrootCommand() *cli.Command {
 		Name:      "enroot-hook",
 		Usage:     "serve a container of enroot or pyxis; enroot runs this",
 		ArgsUsage: "-- [HOOK-FLAG...]",
-		Description: "Runs the hook on the container that enroot is starting, if that has a GPU. To switch it on:\n\n" +
-			"  ln -s /usr/libexec/cudafit/99-cudafit.sh /etc/enroot/hooks.d/\n\n" +
-			"A user without root can make that link in ~/.config/enroot/hooks.d.",
+		Description: "Runs the hook on the container that enroot is starting, if that has a GPU.\n" +
+			`"cudafit setup enroot" switches it on.`,
 		Action: runEnrootHook,
 	}
 }

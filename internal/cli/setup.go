@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -11,9 +12,12 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"cudafit/internal/engine"
 	"cudafit/internal/hookspec"
 	"cudafit/internal/report"
+	"cudafit/internal/setup"
+	"cudafit/internal/setup/engine"
+	"cudafit/internal/setup/machine"
+	"cudafit/internal/setup/txn"
 )
 
 const (
@@ -21,13 +25,13 @@ const (
 	installedHook = "/usr/libexec/cudafit/" + hookspec.Program
 )
 
-const engineChoice = "name one of podman, crio, containerd, k3s, rke2, docker or all"
+const engineChoice = "name one of podman, crio, containerd, k3s, rke2, docker, enroot or all"
 
 func setupCommands() []*cli.Command {
-	command := func(name engine.Name, usage string, flags ...cli.Flag) *cli.Command {
+	command := func(name machine.Name, usage string, flags ...cli.Flag) *cli.Command {
 		return &cli.Command{
 			Name: string(name), Usage: usage, HideHelpCommand: true, Flags: append(setupFlags(), flags...),
-			Action: func(c *cli.Context) error { return setup(c, name) },
+			Action: func(c *cli.Context) error { return runSetup(c, name) },
 		}
 	}
 	useCDI := func() cli.Flag {
@@ -45,7 +49,7 @@ func setupCommands() []*cli.Command {
 		Usage: "give a container engine the hook, or take it away",
 		Description: `After this, the commands, compose files and pods that you already have get the hook.
 It changes only what the hook needs in the engine's settings, all or nothing, and says what to restart.
-Run again, it replaces what it did before. Run by an ordinary user, it sets up that user's podman.
+Run again, it replaces what it did before. Run by an ordinary user, it sets up that user's podman or enroot.
 After --remove, every container that exists still starts.
 
 Examples:
@@ -55,18 +59,20 @@ Examples:
 		HideHelpCommand: true,
 		Flags:           setupFlags(),
 		Subcommands: []*cli.Command{
-			command(engine.Podman, "add the hook to podman's hooks.d, for root and rootless users", useCDI(), hooksDir()),
-			command(engine.CRIO, "add the hook to CRI-O's hooks.d", useCDI(), hooksDir(), config("/etc/crio/crio.conf")),
-			command(engine.Containerd, "add the hook to the base_runtime_spec of containerd's CRI",
+			command(machine.Podman, "add the hook to podman's hooks.d, for root and rootless users", useCDI(), hooksDir()),
+			command(machine.CRIO, "add the hook to CRI-O's hooks.d", useCDI(), hooksDir(), config("/etc/crio/crio.conf")),
+			command(machine.Containerd, "add the hook to the base_runtime_spec of containerd's CRI",
 				useCDI(), config("/etc/containerd/config.toml")),
-			command(engine.K3s, "add the hook to the containerd of k3s, by a drop-in",
-				useCDI(), config(fmt.Sprintf(rancherConfig, engine.K3s))),
-			command(engine.RKE2, "add the hook to the containerd of RKE2, by a drop-in",
-				useCDI(), config(fmt.Sprintf(rancherConfig, engine.RKE2))),
-			command(engine.Docker, "give the hook to --gpus, --runtime=nvidia, compose files and CDI devices",
+			command(machine.K3s, "add the hook to the containerd of k3s, by a drop-in",
+				useCDI(), config(fmt.Sprintf(rancherConfig, machine.K3s))),
+			command(machine.RKE2, "add the hook to the containerd of RKE2, by a drop-in",
+				useCDI(), config(fmt.Sprintf(rancherConfig, machine.RKE2))),
+			command(machine.Docker, "give the hook to --gpus, --runtime=nvidia, compose files and CDI devices",
 				config("/etc/docker/daemon.json")),
+			command(machine.Enroot, "add the hook to the hooks.d of enroot, which Slurm's pyxis uses too", hooksDir()),
 			command(allEngines, "set up every installed engine; with --remove, undo all that setup did",
-				switchFlag("uninstall", "with --remove: leave nothing that calls the hook, which is about to be deleted")),
+				switchFlag("uninstall", "with --remove: leave nothing that calls the hook, which is about to be deleted"),
+				switchFlag("restart", "with --uninstall: have systemd restart a containerd that holds the hook in memory")),
 		},
 		Action: func(c *cli.Context) error {
 			if c.Args().Present() {
@@ -101,10 +107,12 @@ func setupFlags() []cli.Flag {
 
 // setupRequest is a command line of setup.
 type setupRequest struct {
-	host           engine.Host
+	host           machine.Host
 	options        engine.Options
-	removal        engine.Removal
+	removal        setup.Removal
 	dryRun, remove bool
+	restart        bool
+	said           map[string]bool // under "all": the notes so far, which engines share
 }
 
 // whereSet finds the level that has a flag, which may stand on either side of the engine's name.
@@ -126,20 +134,20 @@ func absoluteFlag(c *cli.Context, name string) (string, error) {
 }
 
 // engineHost is this machine, or the system under --root.
-func engineHost(c *cli.Context) (engine.Host, error) {
+func engineHost(c *cli.Context) (machine.Host, error) {
 	root, err := absoluteFlag(c, "root")
 	if err != nil || root == "" || root == "/" {
-		return engine.ThisHost(), err
+		return machine.ThisHost(), err
 	}
 	if info, err := os.Stat(root); err != nil || !info.IsDir() {
-		return engine.Host{}, fmt.Errorf("--root: %s is not a directory", root)
+		return machine.Host{}, fmt.Errorf("--root: %s is not a directory", root)
 	}
-	return engine.Host{Root: root}, nil
+	return machine.Host{Root: root}, nil
 }
 
 func readSetupRequest(c *cli.Context) (setupRequest, error) {
 	r := setupRequest{dryRun: whereSet(c, "dry-run").Bool("dry-run"), remove: whereSet(c, "remove").Bool("remove")}
-	r.options.CDI = c.Bool("cdi")
+	r.options.CDI, r.restart = c.Bool("cdi"), c.Bool("restart")
 	r.options.Hook.Stage = whereSet(c, "stage").String("stage")
 	var errs [5]error
 	r.host, errs[0] = engineHost(c)
@@ -154,13 +162,15 @@ func readSetupRequest(c *cli.Context) (setupRequest, error) {
 		r.options.Hook.Path = cmp.Or(r.options.Hook.Path, installedHook)
 	}
 	r.options.Hook.Path = cmp.Or(r.options.Hook.Path, hookspec.Locate())
-	r.removal = engine.Removal{Config: r.options.Config, Shared: c.Command.Name == allEngines}
+	r.removal = setup.Removal{Config: r.options.Config, Shared: c.Command.Name == allEngines}
 	if c.Bool("uninstall") {
 		r.removal.Uninstalling = r.options.Hook.Path
 	}
 	switch {
 	case c.Bool("uninstall") && !r.remove:
 		return r, errors.New("--uninstall goes only with --remove")
+	case r.restart && !c.Bool("uninstall"):
+		return r, errors.New("--restart goes only with --uninstall")
 	case r.options.CDI && r.options.HooksDir != "":
 		return r, errors.New("--cdi writes no file of hooks.d, so it does not go with --hooks-dir")
 	case c.Args().Present():
@@ -169,7 +179,7 @@ func readSetupRequest(c *cli.Context) (setupRequest, error) {
 	return r, nil
 }
 
-func setup(c *cli.Context, name engine.Name) error {
+func runSetup(c *cli.Context, name machine.Name) error {
 	r, err := readSetupRequest(c)
 	if err != nil {
 		return err
@@ -177,11 +187,12 @@ func setup(c *cli.Context, name engine.Name) error {
 	if name != allEngines {
 		return r.run(c, name)
 	}
-	names := slices.DeleteFunc(slices.Clone(engine.Names), func(name engine.Name) bool { return !r.concerns(name) })
+	names := slices.DeleteFunc(slices.Clone(machine.Names), func(name machine.Name) bool { return !r.concerns(name) })
 	if len(names) == 0 {
 		return errors.New("found no engine to set up; name one to set it up all the same")
 	}
 	var failed []string
+	r.said = map[string]bool{}
 	for _, name := range names {
 		if err := r.run(c, name); err != nil { // the others still get their turn
 			fmt.Fprintf(c.App.ErrWriter, "%s: %s: %s\n", c.App.Name, name, report.Text(err.Error()))
@@ -191,39 +202,63 @@ func setup(c *cli.Context, name engine.Name) error {
 	if len(failed) > 0 {
 		return fmt.Errorf("left as it was: %s", strings.Join(failed, ", "))
 	}
+	if len(r.said) == 0 && r.removal.Uninstalling == "" {
+		fmt.Fprintln(c.App.Writer, "nothing to remove")
+	}
 	return nil
 }
 
 // concerns reports whether "all" means this engine. One that has been uninstalled may still be set up.
-func (r setupRequest) concerns(name engine.Name) bool {
-	if r.host.User != nil && name != engine.Podman {
+func (r setupRequest) concerns(name machine.Name) bool {
+	if r.host.User != nil && name.HasDaemon() {
 		return false
 	}
-	return r.remove || r.host.Program(name) != "" && !r.host.Status(name).NoCRI
+	return r.remove || r.host.Program(name) != "" && !setup.Check(r.host, name).NoCRI
 }
 
-func (r setupRequest) run(c *cli.Context, name engine.Name) error {
-	makeDraft := func() (*engine.Draft, error) {
+// apply makes the changes, unless this is a dry run. It gives nil where an uninstallation has none of its own to
+// make, and then takes no lock, whose directory may be read-only.
+func (r setupRequest) apply(ctx context.Context, name machine.Name) (*txn.Draft, error) {
+	makeDraft := func() (*txn.Draft, error) {
 		if r.remove {
-			return r.host.Remove(name, r.removal)
+			return setup.Remove(r.host, name, r.removal)
 		}
-		return r.host.Setup(name, r.options)
+		return setup.Setup(r.host, name, r.options)
 	}
-	var draft *engine.Draft
-	var err error
+	hook := r.removal.Uninstalling
+	if hook != "" {
+		if draft, err := makeDraft(); err == nil && (!draft.Changed() || setup.IsAnothers(draft, hook)) {
+			return nil, nil
+		}
+	}
 	if r.dryRun {
-		draft, err = makeDraft()
-	} else {
-		draft, err = r.host.Apply(name, makeDraft)
+		return makeDraft()
 	}
+	interrupted := txn.Interrupted(r.host) // then there is no telling what a daemon has read
+	draft, err := txn.Apply(r.host, name, makeDraft)
+	if err == nil && r.restart && (setup.HoldsHook(draft, hook) || interrupted && name == machine.Containerd) {
+		if err := setup.Restart(ctx, r.host, name); err != nil {
+			draft.Notef("warning: %v", err)
+		}
+	}
+	return draft, err
+}
+
+func (r setupRequest) run(c *cli.Context, name machine.Name) error {
+	draft, err := r.apply(c.Context, name)
 	if errors.Is(err, os.ErrPermission) && os.Geteuid() != 0 {
 		return fmt.Errorf("%w; run this as root", err)
 	}
-	if err != nil {
+	if err != nil || draft == nil {
 		return err
 	}
+	all := r.said != nil
 	lines := draft.Summary()
 	switch {
+	case !draft.Changed() && r.remove && all:
+		if r.host.Program(name) == "" {
+			return nil
+		}
 	case !draft.Changed() && r.remove:
 		lines = []string{"nothing to remove"}
 	case !draft.Changed():
@@ -232,8 +267,16 @@ func (r setupRequest) run(c *cli.Context, name engine.Name) error {
 		fmt.Fprint(c.App.Writer, draft.Diff())
 		lines = []string{"dry run: nothing was changed"}
 	}
-	for _, line := range append(lines, draft.Notes...) {
+	for _, note := range draft.Notes {
+		if !r.said[note] {
+			lines = append(lines, note)
+		}
+	}
+	for _, line := range lines {
 		fmt.Fprintf(c.App.Writer, "%s: %s\n", name, report.Text(line))
+		if all {
+			r.said[line] = true
+		}
 	}
 	return nil
 }

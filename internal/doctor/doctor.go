@@ -9,10 +9,10 @@ import (
 	"cudafit/internal/config"
 	"cudafit/internal/cuda/verdict"
 	"cudafit/internal/driver"
-	"cudafit/internal/engine"
 	"cudafit/internal/host"
 	"cudafit/internal/probe"
 	"cudafit/internal/report"
+	"cudafit/internal/setup/machine"
 )
 
 // Format is the version of the JSON. Fields and checks may be added without raising it.
@@ -36,8 +36,8 @@ type Finding struct {
 	Detail report.Text `json:"detail"`
 	Fix    report.Text `json:"fix,omitempty"`
 	// Engine is set where the finding is about one, and Way where it is about one way to ask that for a GPU.
-	Engine engine.Name `json:"engine,omitempty"`
-	Way    report.Text `json:"way,omitempty"`
+	Engine machine.Name `json:"engine,omitempty"`
+	Way    report.Text  `json:"way,omitempty"`
 }
 
 // Report is all the findings. The manual describes it.
@@ -51,9 +51,9 @@ type Report struct {
 type Input struct {
 	Config    config.Config
 	ConfigErr error
-	Engines   engine.Host
+	Engines   machine.Host
 	// Only lists the engines to check, installed or not. If it is nil, those that are installed are.
-	Only     []engine.Name
+	Only     []machine.Name
 	SpecDirs []string // of CDI; the usual ones if empty
 	Log      string   // of decisions; none is read if empty
 	Prober   *probe.Prober

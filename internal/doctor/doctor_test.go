@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"cudafit/internal/config"
-	"cudafit/internal/engine"
+	"cudafit/internal/setup/machine"
 )
 
 const (
@@ -56,8 +56,8 @@ func TestFindings(t *testing.T) {
 		{name: "an unused engine", tree: tree{"/usr/bin/crio": "", "/usr/bin/dockerd": "", hooksDFile: hooksDEntry(hook, "")},
 			status: Failure, says: "--engine"},
 		{name: "and left out", tree: tree{"/usr/bin/crio": "", "/usr/bin/dockerd": "", hooksDFile: hooksDEntry(hook, "")},
-			in: Input{Only: []engine.Name{engine.CRIO}}, status: OK, says: "crio, any other way: gets the hook"},
-		{name: "named and missing", in: Input{Only: []engine.Name{engine.K3s}}, status: Failure, says: "k3s is not installed"},
+			in: Input{Only: []machine.Name{machine.CRIO}}, status: OK, says: "crio, any other way: gets the hook"},
+		{name: "named and missing", in: Input{Only: []machine.Name{machine.K3s}}, status: Failure, says: "k3s is not installed"},
 		{name: "one way of two", status: Failure, says: "--runtime=nvidia: no hook", tree: tree{
 			"/usr/bin/dockerd": "", "/etc/cdi/n.yaml": nvidiaSpec(hook),
 			"/etc/docker/daemon.json": `{"runtimes": {"nvidia": {"path": "nvidia-container-runtime"}}}`,

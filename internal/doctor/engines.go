@@ -4,28 +4,31 @@ import (
 	"fmt"
 	"slices"
 
-	"cudafit/internal/engine"
 	"cudafit/internal/hookspec"
 	"cudafit/internal/report"
+	"cudafit/internal/setup"
+	"cudafit/internal/setup/engine"
+	"cudafit/internal/setup/machine"
+	"cudafit/internal/setup/txn"
 )
 
 const checkEngine = "engine"
 
 func (e *examination) checkEngines() {
-	if e.Engines.Interrupted() {
+	if txn.Interrupted(e.Engines) {
 		e.add(checkEngine, Failure, "a cudafit setup is running, or was killed halfway", "run that command again")
 	}
 	names := e.Only
 	if names == nil {
-		names = slices.DeleteFunc(slices.Clone(engine.Names), func(n engine.Name) bool { return e.Engines.Program(n) == "" })
+		names = slices.DeleteFunc(slices.Clone(machine.Names), func(n machine.Name) bool { return e.Engines.Program(n) == "" })
 		if len(names) == 0 {
 			e.add(checkEngine, OK,
-				"none of podman, CRI-O, containerd, k3s, RKE2 and Docker is installed; cudafit run needs none", "")
+				"none of podman, CRI-O, containerd, k3s, RKE2, Docker and enroot is installed; cudafit run needs none", "")
 		}
 	}
-	byNRI := slices.ContainsFunc(names, engine.Name.ServesKubernetes) && e.checkNRI()
+	byNRI := slices.ContainsFunc(names, machine.Name.ServesKubernetes) && e.checkNRI()
 	for _, name := range names {
-		e.checkEngine(e.Engines.Status(name), byNRI && name.ServesKubernetes())
+		e.checkEngine(setup.Check(e.Engines, name), byNRI && name.ServesKubernetes())
 	}
 }
 
@@ -45,14 +48,14 @@ func (e *examination) checkNRI() bool {
 	return plugin.Connected
 }
 
-func (e *examination) addForEngine(name engine.Name, status Status, detail, fix string) {
+func (e *examination) addForEngine(name machine.Name, status Status, detail, fix string) {
 	e.addFinding(Finding{Check: checkEngine, Engine: name, Status: status, Detail: report.Text(detail), Fix: report.Text(fix)})
 }
 
 // checkEngine answers whether the engine's next GPU container gets the hook.
-func (e *examination) checkEngine(s engine.Status, byNRI bool) {
+func (e *examination) checkEngine(s setup.Status, byNRI bool) {
 	name := string(s.Engine)
-	setup := "cudafit setup " + name
+	fix := "cudafit setup " + name
 	orSkip := ""
 	if e.Only == nil {
 		orSkip = "; if it runs no GPU containers, name the engines that do with --engine"
@@ -68,15 +71,15 @@ func (e *examination) checkEngine(s engine.Status, byNRI bool) {
 	case byNRI:
 		e.addForEngine(s.Engine, OK, name+": every pod with a GPU gets the hook from the NRI plugin", "")
 	case s.Err != nil:
-		e.addForEngine(s.Engine, Unknown, name+": "+oneLine(s.Err), "correct that, as root if need be, and run: "+setup)
+		e.addForEngine(s.Engine, Unknown, name+": "+oneLine(s.Err), "correct that, as root if need be, and run: "+fix)
 	case len(s.Routes) == 0 && !served:
-		e.addForEngine(s.Engine, Failure, name+" is not set up, so no container of it gets the hook", setup+orSkip)
+		e.addForEngine(s.Engine, Failure, name+" is not set up, so no container of it gets the hook", fix+orSkip)
 	default:
 		for _, way := range s.Ways {
 			e.checkWay(s.Engine, way, orSkip)
 		}
 		if !served && !slices.ContainsFunc(s.Ways, func(way engine.Way) bool { return way.Answer == engine.NotServed }) {
-			e.addForEngine(s.Engine, Warning, name+": only a container that names a device of cudafit's gets the hook", setup)
+			e.addForEngine(s.Engine, Warning, name+": only a container that names a device of cudafit's gets the hook", fix)
 		}
 	}
 	for _, route := range s.Routes {
@@ -92,7 +95,7 @@ func (e *examination) checkEngine(s engine.Status, byNRI bool) {
 	}
 }
 
-func (e *examination) checkWay(name engine.Name, way engine.Way, orSkip string) {
+func (e *examination) checkWay(name machine.Name, way engine.Way, orSkip string) {
 	status, outcome := OK, "gets the hook from "+way.From
 	switch way.Answer {
 	case engine.Served:
@@ -113,8 +116,8 @@ func (e *examination) checkWay(name engine.Name, way engine.Way, orSkip string) 
 }
 
 // checkRoute speaks only of trouble. The ways name the files that work.
-func (e *examination) checkRoute(name engine.Name, route engine.Route) {
-	setup := "cudafit setup " + string(name)
+func (e *examination) checkRoute(name machine.Name, route engine.Route) {
+	fix := "cudafit setup " + string(name)
 	how := fmt.Sprintf("%s gets the hook from %s", name, route.File)
 	if route.Kind != "" {
 		how += ", with a device of " + route.Kind
@@ -124,10 +127,10 @@ func (e *examination) checkRoute(name engine.Name, route engine.Route) {
 	general, _ := inactive(e.Config)
 	switch {
 	case route.Missing != "":
-		e.addForEngine(name, Failure, how+", but "+route.Missing+" cannot be run", "reinstall cudafit, or run: "+setup)
+		e.addForEngine(name, Failure, how+", but "+route.Missing+" cannot be run", "reinstall cudafit, or run: "+fix)
 	case err != nil && e.ConfigErr == nil:
-		e.addForEngine(name, Failure, how+", with bad settings: "+oneLine(err), "correct them, or run: "+setup)
+		e.addForEngine(name, Failure, how+", with bad settings: "+oneLine(err), "correct them, or run: "+fix)
 	case why != "" && why != general:
-		e.addForEngine(name, Warning, how+", where "+why, "unless that is meant, run: "+setup)
+		e.addForEngine(name, Warning, how+", where "+why, "unless that is meant, run: "+fix)
 	}
 }

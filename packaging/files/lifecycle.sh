@@ -8,7 +8,10 @@ prefix=@PREFIX@
 hook=$prefix/libexec/cudafit/oci-hook
 cudafit=$root$prefix/bin/cudafit
 
-say() { echo "cudafit: $*" >&2; }
+# plain: copies its input to the terminal, which no name or message of another's may command.
+plain() { LC_ALL=C tr -c '[:print:]\n' '?' >&2; }
+
+say() { printf 'cudafit: %s\n' "$*" | plain; }
 
 # systemd_runs: whether systemd runs the root that is being changed.
 systemd_runs() { [ -z "$root" ] && [ -d /run/systemd/system ]; }
@@ -58,43 +61,13 @@ clear_specs() {
 	done
 }
 
-# undo_setup COMMAND...: has that cudafit undo all set-up, unless the set-up is that of another copy.
-undo_setup() {
-	set -- "$@" setup all --remove --uninstall --hook-path "$hook" ${root:+--root "$root"}
-	if changes=$("$@" --dry-run 2>&1); then
-		case $changes in
-		*[\"\'\ ]"$hook"*) ;;
-		*PATH=/usr/sbin:* | */oci-hook*) return 0 ;; # it would take out an entry, and not of this hook
-		*"dry run:"*) ;;
-		*) return 0 ;; # there is nothing to undo, so the locks, which may be read-only, are not needed
-		esac
-	fi
-	"$@"
-}
-
-# restart_engine ENGINE: containerd keeps its base spec in memory. Containers live through its restart.
-restart_engine() {
-	systemd_runs || return 0
-	case $1 in
-	containerd) systemctl try-restart containerd.service ;;
-	k3s) for unit in k3s k3s-agent; do systemctl try-restart $unit.service 2>/dev/null; done ;;
-	rke2) for unit in rke2-server rke2-agent; do systemctl try-restart $unit.service 2>/dev/null; done ;;
-	esac || true
-}
+# undo_setup COMMAND...: has that cudafit undo all set-up that calls this hook.
+undo_setup() { "$@" setup all --remove --uninstall --restart --hook-path "$hook" ${root:+--root "$root"}; }
 
 # clear_engines: fails if containerd would be left with the hook.
 clear_engines() {
 	"$cudafit" --version >/dev/null 2>&1 || return 0 # it is another machine's, or was never unpacked
-	to_restart=
-	for engine in containerd k3s rke2; do
-		changes=$("$cudafit" setup $engine --remove --dry-run ${root:+--root "$root"} 2>&1) || true
-		# After a set-up that was killed, there is no telling.
-		case $changes in *"\"path\": \"$hook\""* | *"was killed"*) to_restart="$to_restart $engine" ;; esac
-	done
-	undone=true
-	undo_setup "$cudafit" || undone=false
-	for engine in $to_restart; do restart_engine "$engine"; done
-	$undone || return
+	undo_setup "$cudafit" || return
 	for spec in "$root"/etc/containerd/*.json; do
 		if names_hook "$spec" && holds "$root/etc/containerd/config.toml" "${spec##*/}"; then
 			say "$spec calls $hook; take that entry out, and restart containerd"
@@ -103,14 +76,16 @@ clear_engines() {
 	done
 }
 
-# clear_users: undoes what users have set up for their own podman, with their rights and not root's.
+# clear_users: undoes what users have set up for their own podman or enroot, with their rights and not root's.
+# A user can take such a process over, so it gets neither the terminal nor all the time it wants.
 clear_users() {
 	[ -z "$root" ] && [ -f /etc/passwd ] || return 0
 	while IFS=: read -r _ _ uid gid _ home _; do
 		if [ "$uid" != 0 ] && [ -f "$home/.local/state/cudafit/setup.json" ] && [ "$(id -u)" = 0 ]; then
-			undo_setup timeout -s KILL 30 setpriv --reuid "$uid" --regid "$gid" --clear-groups \
-				env -i "HOME=$home" "$cudafit" </dev/null ||
-				say "could not undo the set-up in $home"
+			{
+				undo_setup timeout -s KILL 30 setsid setpriv --reuid "$uid" --regid "$gid" --clear-groups \
+					env -i "HOME=$home" "$cudafit" || echo "cudafit: could not undo the set-up in $home"
+			} </dev/null 2>&1 | timeout 40 head -c 4096 | plain
 		fi
 	done </etc/passwd
 }
@@ -148,7 +123,7 @@ activate() {
 # deactivate: before the files go. An engine that calls a missing hook starts no container.
 deactivate() {
 	if ! clear_engines; then
-		say "not removed, since containers would no longer start; mend the above and try again"
+		say "not removed, since containers would no longer start; fix the above and try again"
 		exit 1
 	fi
 	clear_users

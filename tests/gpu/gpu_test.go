@@ -154,7 +154,7 @@ func TestPyTorch(t *testing.T) {
 		want(t, r, torch+" && kernel "+c.ptx(), "ok\nok")
 		wantWinner(t, r, c.Release)
 	})
-	t.Run("not used: older than the host (803) compat on the path", func(t *testing.T) {
+	t.Run("older compat on the path", func(t *testing.T) {
 		r, h := start(t)
 		r.MachineImage()
 		older(r, h).onPath(r)
