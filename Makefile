@@ -1,17 +1,27 @@
-VERSION := $(shell cat VERSION)
+# The file VERSION has the release. Each later commit gives a version such as 0.3.0+2.g1a2b3c4, which sorts after it.
+RELEASE := $(shell cat VERSION)
+LATER   := $(filter-out 0,$(shell [ -e .git ] && git rev-list --count "$$(git rev-list -1 HEAD -- VERSION)..HEAD" 2>/dev/null))
+VERSION := $(RELEASE)$(if $(LATER),+$(LATER).g$(shell git rev-parse --short=7 HEAD))
 GO      ?= go
 BIN     ?= bin
 LDFLAGS ?= -s -w -buildid= -X cudafit/internal/version.Version=$(VERSION)
 # Without cgo the hook is static, and the probe names no version of glibc.
 BUILD    = CGO_ENABLED=0 $(GO) build -trimpath -buildvcs=false -ldflags '$(LDFLAGS)'
 
-.PHONY: all demo test gpu-test bench profile lint clean
+.PHONY: all version demo unit test gpu-test bench profile lint clean
 
 all:
 	$(BUILD) -o $(BIN)/ ./cmd/...
 
+version:
+	@echo '$(VERSION)'
+
 demo: all
 	@$(GO) run ./tests/demo
+
+# No root, no network and no containers. A test that needs any of them skips.
+unit:
+	CUDAFIT_TEST_UNIT=1 $(GO) test ./internal/...
 
 test: all
 	$(GO) test -count=1 -timeout 60m ./...
@@ -36,7 +46,7 @@ profile:
 	perf script -i $(BIN)/profile/perf.data --comms oci-hook -F ip,sym | awk -f tests/bench/shares.awk | sort -rn
 
 lint:
-	$(GO) vet -tags gpu,cluster ./...
+	$(GO) vet -tags gpu,cluster,crio ./...
 	golangci-lint run
 
 clean:

@@ -1,9 +1,11 @@
-IMAGE        ?= localhost/cudafit:$(VERSION)
-IMAGE_FILE   ?= dist/cudafit-$(VERSION)-image.tar
+# An image's tag cannot hold a plus sign.
+IMAGE_TAG    := $(subst +,_,$(VERSION))
+IMAGE        ?= localhost/cudafit:$(IMAGE_TAG)
+IMAGE_FILE   ?= $(DIST)/cudafit-$(VERSION)-image.tar
 IMAGE_ARCHES ?= amd64 arm64
 IMAGE_BUILD  ?= $(BIN)/image
 
-.PHONY: image cluster-test
+.PHONY: image chart cluster-test
 
 # An OCI archive of the NRI plugin's image.
 image:
@@ -13,6 +15,10 @@ image:
 	done
 	mkdir -p $(dir $(IMAGE_FILE))
 	$(GO) run ./packaging/image $(IMAGE) $(IMAGE_FILE) $(foreach arch,$(IMAGE_ARCHES),$(arch)=$(IMAGE_BUILD)/$(arch))
+
+# The chart of this very build, which asks for that image. It needs helm.
+chart:
+	helm package packaging/helm/cudafit --version '$(VERSION)' --app-version '$(IMAGE_TAG)' --destination '$(DIST)'
 
 # As root, with the tools of .ci/install.
 cluster-test:

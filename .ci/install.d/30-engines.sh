@@ -26,3 +26,15 @@ unpack_debian() (
 )
 once unpack_debian bookworm "$tools/debian12" docker.io
 once unpack_debian trixie "$tools/debian13" docker.io docker-cli containerd
+
+# containerd 2.2 merges files of two versions in a way of its own.
+once env GOBIN="$tools/containerd22/bin" CGO_ENABLED=0 go install -tags no_btrfs,no_devmapper,no_zfs \
+	github.com/containerd/containerd/v2/cmd/{containerd,containerd-shim-runc-v2,ctr}@v2.2.10
+
+# Debian 12's CRIU does not know the vDSO of Linux 6.13 and later. This one brings its own libraries.
+once unpack_debian trixie "$tools/criu" criu libc6 libprotobuf-c1 libnl-3-200 libnet1 libbsd0 libmd0 libgnutls30t64 \
+	libnftables1 libselinux1 libuuid1 libbpf1 libunistring5 libnettle8t64 libhogweed6t64 libgmp10 libp11-kit0 libidn2-0 \
+	libtasn1-6 libnftnl11 libmnl0 libxtables12 libjansson4 libelf1t64 libffi8 libpcre2-8-0
+libraries=$(echo "$tools"/criu/usr/lib/*-linux-gnu)
+printf '#!/bin/sh\nexec %s --library-path %s %s "$@"\n' "$(echo "$libraries"/ld-linux-*)" "$libraries" \
+	"$tools/criu/usr/sbin/criu" | install /dev/stdin "$tools/bin/criu"

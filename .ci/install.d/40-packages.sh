@@ -9,3 +9,6 @@ unpack_udev() (
 		dpkg-deb -x ./*.deb . && ln -sf "$(find "$PWD" -type f -path '*/bin/udevadm')" "$tools/bin/udevadm"
 )
 once unpack_udev
+
+# For make release, and for the workflows that call it.
+conda release syft=1.44.0 actionlint

@@ -151,7 +151,7 @@ func (k Keeper) load(files []SpecFile) (f Follow, wanted bool, err error) {
 	}
 	f, err = ParseFollow(text)
 	if err != nil {
-		return Follow{}, false, fmt.Errorf("%s: %w; mend it, or delete it and patch the spec again", k.Record, err)
+		return Follow{}, false, fmt.Errorf("%s: %w; correct it, or delete it and patch the spec again", k.Record, err)
 	}
 	return f, true, nil
 }

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
@@ -69,9 +70,12 @@ func runRun(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	result, err := launch.Prepare(launch.Request{
-		Config: settings, Env: os.Environ(), Program: program, Preload: c.Bool("preload"),
-	})
+	began := time.Now()
+	request := launch.Request{Config: settings, Env: os.Environ(), Program: program, Preload: c.Bool("preload")}
+	result, err := launch.Prepare(request)
+	if err := result.Log(request, began, err); err != nil && c.Bool("verbose") { // a job may have nowhere to write
+		notify(c, err.Error())
+	}
 	tell(c, result)
 	if err != nil && settings.Strict && !settings.Audit {
 		return cli.Exit("strict refuses the start: "+err.Error(), verdict.WillNotWork.ExitCode())

@@ -3,6 +3,7 @@ package explain
 import (
 	"errors"
 	"slices"
+	"strings"
 
 	"cudafit/internal/account"
 	"cudafit/internal/choose"
@@ -173,9 +174,10 @@ func (in *inquiry) decide(situation decide.Situation, surveyErr error) {
 	decision.Why = oneLine(decision.Why)
 	in.Action = decision.Action.String()
 	in.listRuntimes()
-	if s.Winner() == nil && in.host.Missing != nil { // the summary gives it
-		in.Warnings = slices.DeleteFunc(in.Warnings, func(w report.Text) bool { return string(w) == in.host.Missing.Error() })
-	}
+	defer func() { // what the summary says needs no warning
+		repeats := func(w report.Text) bool { return strings.Contains(string(in.Summary), string(w)) }
+		in.Warnings = slices.DeleteFunc(in.Warnings, repeats)
+	}()
 	fail := func(why string) { in.conclude(predict.Failure(0, why), why) }
 	switch {
 	case decision.Action == decide.Ignore && situation.Access == decide.NoGPU:

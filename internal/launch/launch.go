@@ -37,6 +37,7 @@ type Result struct {
 	report.Decision
 	Outcome predict.Finding // of the winner
 	Changes []Change
+	record  report.Record
 	Notices []string // what the user must hear even without asking
 	Skipped string   // the setting because of which nothing is changed, if any
 }
@@ -92,13 +93,21 @@ func Prepare(request Request) (Result, error) {
 	})
 	_ = s.Cache.Save() // the next run only has to ask again
 	result := Result{Decision: account.Decision(&s), Outcome: s.Outcome()}
+	result.record = report.Record{Outcome: report.Untouched, Policy: string(policy), Decision: result.Decision}
+	if err == nil {
+		result.record.Effect, result.record.Without = account.Effect(&s)
+	}
 	if decision := decide.Decide(account.Inform(&s, situation, err)); decision.Action != decide.Act {
+		if settings.Audit && err == nil {
+			result.record.Outcome = report.Audited
+		}
 		return result.standingAside(decision)
 	}
 
 	result.Changes, err = changesFor(&s, paths, settings.CacheDir)
 	if err == nil {
 		result.Notices = notices(&s, result.Runtime)
+		result.record.Outcome = report.Applied
 	}
 	return result, err
 }

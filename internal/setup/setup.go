@@ -84,6 +84,9 @@ func Setup(h machine.Host, name machine.Name, o engine.Options) (*txn.Draft, err
 	} else {
 		err = s.AddHook(o)
 	}
+	if err == nil && name != machine.Enroot {
+		err = keepCheckpoints(d)
+	}
 	if err != nil {
 		return nil, err
 	}

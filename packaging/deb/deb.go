@@ -101,36 +101,10 @@ Description: %s
 
 // tarball uses gzip, which every dpkg reads.
 func tarball(list []payload.File, at time.Time) ([]byte, error) {
-	var out bytes.Buffer
-	zipped := gzip.NewWriter(&out)
-	w := tar.NewWriter(zipped)
-	var err error
-	add := func(header tar.Header, data []byte) {
-		header.Name = "." + header.Name
-		header.Size = int64(len(data))
-		header.ModTime = at
-		header.Uname = "root"
-		header.Gname = "root"
-		header.Format = tar.FormatGNU
-		headerErr := w.WriteHeader(&header)
-		_, dataErr := w.Write(data)
-		err = errors.Join(err, headerErr, dataErr)
-	}
-	for _, dir := range append([]string{""}, payload.Directories(list)...) {
-		if !strings.HasPrefix(dir+"/", notOwned) {
-			add(tar.Header{Typeflag: tar.TypeDir, Name: dir + "/", Mode: 0o755}, nil)
-		}
-	}
-	for _, file := range list {
-		mode := int64(file.Mode())
-		if file.Kind == payload.Link {
-			add(tar.Header{Typeflag: tar.TypeSymlink, Name: file.Path, Mode: mode, Linkname: string(file.Data)}, nil)
-		} else {
-			add(tar.Header{Typeflag: tar.TypeReg, Name: file.Path, Mode: mode}, file.Data)
-		}
-	}
-	err = errors.Join(err, w.Close(), zipped.Close())
-	return out.Bytes(), err
+	dirs := slices.DeleteFunc(append([]string{""}, payload.Directories(list)...), func(dir string) bool {
+		return strings.HasPrefix(dir+"/", notOwned)
+	})
+	return payload.Tarball(dirs, list, at)
 }
 
 // addMember appends a file to an ar archive, as deb(5) describes it.

@@ -88,7 +88,7 @@ func Hook(name string) Command {
 		Summary: "give a GPU container the newest CUDA driver libraries that work on this host",
 		Description: "An OCI runtime starts this hook at prestart, createRuntime or createContainer, with the " +
 			"container's state on standard input. It leaves a container without a GPU untouched.\n\n" +
-			"On any trouble the container starts as it would without the hook, and the log says why. " +
+			"If the hook fails, the container starts as it would without the hook, and the log says why. " +
 			"An unknown argument only adds a warning to the log.",
 	}
 	for _, flag := range hookspec.Flags {

@@ -37,6 +37,8 @@ func run() error {
 	epoch := flag.Int64("time", 0, "the date of all files, in seconds since 1970")
 	dest := flag.String("dest", "", "the directory for the packages, or DESTDIR")
 	key := flag.String("sign-key", "", "sign the packages with this key of gpg's")
+	withTar := flag.Bool("tar", false, "also write a tar archive for each architecture")
+	others := flag.String("with", "", "the names of other files in that directory, which get checksums too")
 	flag.Parse()
 	b.Time = time.Unix(*epoch, 0)
 
@@ -46,7 +48,7 @@ func run() error {
 	}[flag.Arg(0)]
 	switch {
 	case flag.Arg(0) == "packages" && flag.NArg() > 1:
-		return writePackages(b, flag.Args()[1:], *dest, *key)
+		return writePackages(b, flag.Args()[1:], release{*dest, *key, *withTar, strings.Fields(*others)})
 	case action == nil:
 		return errors.New("usage: pack [FLAG...] install | uninstall | packages ARCH [ARCH...]")
 	}
@@ -57,8 +59,20 @@ func run() error {
 	return action(p, *dest)
 }
 
+// release says where packages go, and with what.
+type release struct {
+	dir, key string
+	tar bool
+	others []string
+}
+
 // writePackages writes a deb and an rpm for each architecture, and their checksums.
-func writePackages(b payload.Build, arches []string, dir, key string) error {
+func writePackages(b payload.Build, arches []string, r release) error {
+	dir, key := r.dir, r.key
+	builds := []func(*payload.Payload) (string, []byte, error){deb.Build, rpm.Build}
+	if r.tar {
+		builds = append(builds, archive)
+	}
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
@@ -74,7 +88,7 @@ func writePackages(b payload.Build, arches []string, dir, key string) error {
 		if err != nil {
 			return err
 		}
-		for _, build := range []func(*payload.Payload) (string, []byte, error){deb.Build, rpm.Build} {
+		for _, build := range builds {
 			name, content, err := build(p)
 			if err == nil {
 				err = atomicfile.WriteVolatile(filepath.Join(dir, name), content, 0o644)
@@ -86,6 +100,13 @@ func writePackages(b payload.Build, arches []string, dir, key string) error {
 			sums = fmt.Appendf(sums, "%x  %s\n", sha256.Sum256(content), name)
 		}
 	}
+	for _, name := range r.others {
+		content, err := os.ReadFile(filepath.Join(dir, name))
+		if err != nil {
+			return err
+		}
+		sums = fmt.Appendf(sums, "%x  %s\n", sha256.Sum256(content), name)
+	}
 	if err := atomicfile.WriteVolatile(filepath.Join(dir, "SHA256SUMS"), sums, 0o644); err != nil || key == "" {
 		return err
 	}
@@ -94,6 +115,22 @@ func writePackages(b payload.Build, arches []string, dir, key string) error {
 		return err
 	}
 	return atomicfile.WriteVolatile(filepath.Join(dir, "SHA256SUMS.asc"), signature, 0o644)
+}
+
+// archive is for a host without a package manager, to be unpacked in /usr/local. It lists no directories, so that
+// those of the host keep their modes, and one that is a link stays one.
+func archive(system *payload.Payload) (name string, content []byte, err error) {
+	b := system.Build
+	b.Prefix = "/usr/local"
+	p, err := payload.Collect(b)
+	if err != nil {
+		return "", nil, err
+	}
+	for i := range p.Files {
+		p.Files[i].Path = strings.TrimPrefix(p.Files[i].Path, b.Prefix)
+	}
+	content, err = payload.Tarball(nil, p.Files, p.Time)
+	return fmt.Sprintf("%s-%s-linux-%s.tar.gz", payload.Name, p.Version, p.Arch), content, err
 }
 
 // sign leaves the key to gpg, which may have it in an agent or on a card.

@@ -158,7 +158,9 @@ func (p *Payload) add(at string, kind Kind, data []byte, err error) {
 // addDocs keeps the layout of the source tree, so that the links between the pages hold.
 func (p *Payload) addDocs() {
 	const dir = "share/doc/cudafit/"
-	p.addFile(dir+"README.md", Doc, "README.md")
+	for _, name := range []string{"README.md", "CHANGELOG.md", "CONTRIBUTING.md", "SECURITY.md"} {
+		p.addFile(dir+name, Doc, name)
+	}
 	err := filepath.WalkDir("docs", func(source string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() && !strings.HasPrefix(entry.Name(), ".") {
 			p.addFile(dir+source, Doc, source)

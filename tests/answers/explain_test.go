@@ -136,7 +136,7 @@ func TestVerifyCatchesACardWhoseBrandPasses(t *testing.T) {
 	u.CompatWith(initAnswers(rig.Newest, 804))
 	equal(t, "the winner by brand", winnerOf(u.explain(0, u.Rootfs)), "compat "+rig.Newest)
 	u.cudafit("explain", "--verify", u.Rootfs).exits(0).prints(
-		"used host 590.48.01 13.1 ok", "init-failed compat 595.45.04 13.2 804", "set verify = true")
+		"used host 590.48.01 13.1 ok", "not used: init failed compat 595.45.04 13.2 804", "set verify = true")
 	u.Place(u.Libcuda(initAnswers(rig.Mid, 100)), u.HostLibs+"/libcuda.so."+rig.Mid)
 	equal(t, "the host's cuInit", *u.explain(1, "--verify", u.Rootfs).Winner.Init, 100)
 }

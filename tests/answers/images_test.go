@@ -175,7 +175,7 @@ func TestAPullOfNVIDIAsLibraries(t *testing.T) {
 	u.env = append(u.env, "TMPDIR="+u.Work+"/tmp")
 	out := u.cudafit("explain", host+"/cuda:13", "--symbol", "cuMemAlloc", "--symbol", "cuNoSuchCall").exits(0)
 	out.prints("used compat 595.45.04 13.2 yes no /usr/local/cuda-13/compat/libcuda.so.595.45.04",
-		"outranked host 590.48.01 13.1 yes no")
+		"not used: another is newer host 590.48.01 13.1 yes no")
 	if !strings.Contains(out.stderr, "layer 2 of 2") {
 		t.Errorf("no progress in %q", out.stderr)
 	}

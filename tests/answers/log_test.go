@@ -143,7 +143,7 @@ func TestLogSummary(t *testing.T) {
 		`new\x1b[2J audit 1 0 0 0 1 0 0 train:1 audit 2 2 0 0 0 0 0 train:1 on 2 1 0 0 0 0 1`,
 		"(image not logged) on 2 0 0 1 0 1 0",
 		"would fix: it gets compat 575.57.08 (error 803), and would get host 590.48.01 (last in c3)",
-		"trouble: out of time", "2026-05-01 12:00:00 to 2026-05-07 12:00:00",
+		"the hook failed: out of time", "2026-05-01 12:00:00 to 2026-05-07 12:00:00",
 		"of 3 start(s) cudafit would fix 2, change 0, leave 0 alone and cannot help 1",
 	)
 	summary := decode[history.Summary](u.log("--summary", "--json", "--since", "2026-05-03").exits(0))

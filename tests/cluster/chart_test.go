@@ -71,16 +71,22 @@ func (c *cluster) restart(name string) string {
 // newGPUCluster is a cluster whose node offers the rig's GPU, and has cudafit's image.
 func newGPUCluster(t *testing.T, r *rig.Rig) *cluster {
 	r.NeedRoot()
-	image := r.Work + "/image.tar"
-	r.Sh(r.Tool("make"), "-C", r.Repository(), "image",
-		"IMAGE_ARCHES="+runtime.GOARCH, "IMAGE_BUILD="+r.Work+"/build", "IMAGE_FILE="+image)
 	c := newCluster(t, r)
 	c.offerGPUs()
-	c.Exec(c.Tool("ctr"), "--namespace", "k8s.io", "images", "import", image)
+	c.importImage(r.Repository())
+	r.Sh(r.Tool("make"), "-C", r.Repository(), "chart", "DIST="+r.Work+"/chart",
+		"PATH="+filepath.Dir(r.Tool("helm/bin/helm"))+":"+os.Getenv("PATH"))
 	return c
 }
 
-func (c *cluster) chart() string { return c.Repository() + "/packaging/helm/cudafit" }
+// importImage gives the node the image that a source tree builds.
+func (c *cluster) importImage(source string) {
+	dir := c.TempDir()
+	c.Sh(c.Tool("make"), "-C", source, "image", "IMAGE_ARCHES="+runtime.GOARCH, "IMAGE_BUILD="+dir, "IMAGE_FILE="+dir+"/image.tar")
+	c.Exec(c.Tool("ctr"), "--namespace", "k8s.io", "images", "import", dir+"/image.tar")
+}
+
+func (c *cluster) chart() string { return strings.TrimSpace(c.Sh("find", c.Work+"/chart", "-name", "*.tgz")) }
 
 // values fit the chart to this cluster.
 func (c *cluster) values() string {

@@ -54,6 +54,11 @@ func (m *Machine) OldContainerd(config string) *Containerd {
 	return m.containerd(m.Tool("debian13/usr/bin/containerd"), config)
 }
 
+// Containerd22 is Containerd with release 2.2.
+func (m *Machine) Containerd22(config string) *Containerd {
+	return m.containerd(m.Tool("containerd22/bin/containerd"), config)
+}
+
 func (m *Machine) containerd(program, config string) *Containerd {
 	c := &Containerd{Machine: m, Config: ContainerdConfig, program: program}
 	m.Tool("containerd-shim-runc-v2")

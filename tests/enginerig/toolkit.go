@@ -8,7 +8,7 @@ import (
 // NVIDIARuntime is the stand-in for nvidia-container-runtime.
 const NVIDIARuntime = "/usr/bin/nvidia-container-runtime"
 
-// runtimeStandIn appends the prestart hook and becomes runc, as NVIDIA's runtime does in its legacy mode.
+// runtimeStandIn appends the prestart hook and becomes the first of its runtimes, as NVIDIA's runtime does in its legacy mode.
 const runtimeStandIn = `#!/bin/sh -e
 for arg; do
 	[ "$previous" != --bundle ] || bundle=$arg
@@ -19,7 +19,9 @@ if [ -n "$bundle" ] && ! grep -q nvidia-container-runtime-hook "$bundle/config.j
 		"$bundle/config.json")
 	printf %s "$spec" >"$bundle/config.json"
 fi
-exec runc "$@"
+first=$(sed -n 's/^ *runtimes = \["\([^"]*\)".*/\1/p' /etc/nvidia-container-runtime/config.toml 2>/dev/null) || true
+[ -x "$first" ] || first=runc
+exec "$first" "$@"
 `
 
 // hookStandIn makes the nodes and mounts the libraries from outside, so that the spec names no GPU.

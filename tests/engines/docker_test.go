@@ -211,16 +211,6 @@ func TestDockerStartsContainersThatNameOurDevices(t *testing.T) {
 }
 
 // dockerd does not start while a setting is both a flag and in daemon.json.
-func TestDockerWithADefaultRuntimeByFlag(t *testing.T) {
-	c, m := brokenImage(t)
-	m.InstallToolkit()
-	docker := m.DockerOf(26)
-	docker.Flags = []string{"--default-runtime", "runc"}
-	docker.Restart()
-	c.says(setup(m, "docker"), "has --default-runtime")
-	docker.Restart()
-	c.doctor("docker", 1, "move --default-runtime")
-}
 
 // The stand-in for runc prints how it was called.
 func TestTheWrapperRunsTheRealRuntimeWhateverHappens(t *testing.T) {

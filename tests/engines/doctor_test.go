@@ -8,7 +8,7 @@ import (
 	"cudafit/tests/rig"
 )
 
-func TestDoctorNamesTheReleaseThatMendsALoggedRuntime(t *testing.T) {
+func TestDoctorNamesTheReleaseThatFixesALoggedRuntime(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
 	r.NeedRoot()
@@ -33,7 +33,7 @@ func TestDoctorNamesTheReleaseThatMendsALoggedRuntime(t *testing.T) {
 	check("after a start", "cuda-compat-13-0")
 
 	r.GPU(0, rig.GeForce)
-	check("on a GeForce", "no cuda-compat release can mend it")
+	check("on a GeForce", "no cuda-compat release can fix it")
 
 	r.GPU(0, rig.H100)
 	r.InstallAt(rig.Mid, r.Work+"/newer")

@@ -19,9 +19,9 @@ const (
 
 	// stale is a directory of the image, first on the loader's path, with a release that cannot work.
 	stale = "/opt/stale"
-	// everyRoute loads the driver through the stale directory, through the cache and from the system's
+	// everyRoute loads the driver through the stale directory, through the cache and from the compat's
 	// directory. The hook must give all three one set.
-	everyRoute = `a=$(loaded) b=$(LD_LIBRARY_PATH= loaded) c=$(LD_LIBRARY_PATH=$LIBDIR loaded)
+	everyRoute = `a=$(loaded) b=$(LD_LIBRARY_PATH= loaded) c=$(LD_LIBRARY_PATH=/usr/local/cuda/compat loaded)
 		[ "$a$a" = "$b$c" ] && echo "$a" || echo "several sets: ${a#*:}, ${b#*:}, ${c#*:}"`
 	// asBuilt is what a container loads past the stale directory.
 	asBuilt = "LD_LIBRARY_PATH= loaded"
@@ -46,7 +46,7 @@ func machine(t *testing.T, nvidia bool) *enginerig.Machine {
 	if !nvidia { // each real release weighs 300 MB
 		r.Install(rig.Old, stale)
 	}
-	r.Env["LD_LIBRARY_PATH"], r.Env["LIBDIR"] = stale, r.LibDir
+	r.Env["LD_LIBRARY_PATH"] = stale
 	m := enginerig.NewMachine(r)
 	m.PlugIn()
 	return m

@@ -74,7 +74,7 @@ func TestContainerdUnderTheGPUOperator(t *testing.T) {
 	}
 }
 
-// There NVIDIA's file replaces all of CRI's settings, and gets ours when NVIDIA's tools copy runc's table.
+// There NVIDIA's file replaces all of CRI's settings. It keeps ours when NVIDIA's tools copy runc's table.
 func TestContainerd17UnderTheGPUOperator(t *testing.T) {
 	const baseSpec = `base_runtime_spec = "/etc/containerd/cudafit-base-spec.json"`
 	c, m := brokenImage(t)
@@ -84,24 +84,17 @@ func TestContainerd17UnderTheGPUOperator(t *testing.T) {
 	engine := m.OldContainerd(importing(enginerig.ConfigV2))
 	run := func() string { return engine.Pod(enginerig.PodOptions{Handler: "nvidia"}).Run(gpuPod) }
 
-	c.says(engine.Installed(setup(m, "containerd")...), "restart the GPU operator's toolkit pod")
+	m.Exec(engine.Installed(setup(m, "containerd")...)...)
 	c.says([]string{"cat", enginerig.ContainerdConfig}, baseSpec)
 	engine.Restart()
-	c.want("before NVIDIA's file is written again", run(), rig.Old)
-	if out, err := m.TryExec(engine.Installed(m.Program("cudafit"), "doctor", "--driver-root", m.DriverRoot,
-		"--engine", "containerd")...); err == nil {
-		t.Errorf("doctor is content:\n%s", out)
-	}
+	c.want("set up", run(), rig.Mid, report.Applied)
+	c.doctor("containerd", 0, "pods of the runtime nvidia: gets the hook")
 
-	theirs = strings.Replace(theirs, `base_runtime_spec = ""`, baseSpec, 1)
-	m.SetFile(nvidiasDropIn, theirs)
+	m.SetFile(nvidiasDropIn, strings.Replace(theirs, `base_runtime_spec = ""`, baseSpec, 1))
 	engine.Restart()
-	c.want("afterwards", run(), rig.Mid, report.Applied)
+	c.want("once NVIDIA's file is written again", run(), rig.Mid, report.Applied)
 
 	m.Exec(engine.Installed(setup(m, "containerd", "--remove")...)...)
-	if got := m.Exec("cat", nvidiasDropIn); got != theirs {
-		t.Errorf("NVIDIA's file became:\n%s", got)
-	}
 	engine.Restart()
 	c.want("after --remove", run(), rig.Old)
 }

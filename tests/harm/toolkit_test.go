@@ -10,9 +10,6 @@ import (
 	"cudafit/tests/rig"
 )
 
-// toolkitVariable names an nvidia-cdi-hook to run in place of the stand-ins for its commands.
-const toolkitVariable = "CUDAFIT_TEST_NVIDIA_HOOK"
-
 // toolkit says which of NVIDIA's hooks a container has.
 type toolkit int
 
@@ -64,7 +61,7 @@ func (w *world) toolkitHooks() []specs.Hook {
 	for _, command := range commands {
 		script := "cat >/dev/null; " + standIns[command[0]] // crun fails if a hook ends before it has been given the state
 		hook := specs.Hook{Path: "/bin/sh", Args: append([]string{"sh", "-ec", script}, command...), Env: env}
-		if program := os.Getenv(toolkitVariable); program != "" {
+		if program := os.Getenv(rig.PeerVariable); program != "" {
 			hook = specs.Hook{Path: program, Args: append([]string{"nvidia-cdi-hook"}, command...), Env: env}
 		}
 		hooks = append(hooks, hook)

@@ -69,7 +69,7 @@ func newEnrootNode(t *testing.T, compat string) enrootNode {
 	n.SetFile("/etc/enroot/hooks.d/98-nvidia.sh", fmt.Sprintf(injectDriver, n.HostLibs, rig.Mid, n.LibDir))
 	n.SetFile(enrootHook, files.Text("99-cudafit.sh", "/usr"))
 	n.Exec("chmod", "+x", enrootHook, "/etc/enroot/hooks.d/98-nvidia.sh")
-	n.Exec("ln", "-s", enrootHook, "/etc/enroot/hooks.d/")
+	n.Exec("cudafit", "setup", "enroot")
 
 	n.Compat(compat)
 	for _, name := range []string{"fstab", "passwd", "group"} {
@@ -163,4 +163,25 @@ func TestEnrootStartsUnlessStrictRefuses(t *testing.T) {
 
 	n.Exec("rm", "/usr/libexec/cudafit/oci-hook")
 	equal(t, "without the hook's program", n.loads(), rig.Old)
+}
+
+func TestSetupEnroot(t *testing.T) {
+	n := newEnrootNode(t, rig.Old)
+	n.Exec("install", "/dev/null", "/usr/bin/enroot")
+	doctor := func(want string) {
+		t.Helper()
+		if out := n.Exec("sh", "-c", "cudafit doctor --engine enroot; true"); !strings.Contains(out, want) {
+			t.Errorf("doctor does not say %q:\n%s", want, out)
+		}
+	}
+	doctor("gets the hook from /etc/enroot/hooks.d/99-cudafit.sh")
+	n.Exec("cudafit", "setup", "enroot", "--remove")
+	doctor("enroot is not set up")
+	equal(t, "after --remove", n.loads(), rig.Old)
+
+	n.Exec("ln", "-s", enrootHook, "/etc/enroot/hooks.d/")
+	n.Exec("cudafit", "setup", "enroot")
+	equal(t, "the operator's own link", n.Exec("readlink", "/etc/enroot/hooks.d/99-cudafit.sh"), enrootHook+"\n")
+	doctor("gets the hook from /etc/enroot/hooks.d/99-cudafit.sh")
+	equal(t, "by that link", n.loads(), rig.Mid)
 }

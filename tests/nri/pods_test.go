@@ -8,6 +8,7 @@ import (
 	"cudafit/internal/report"
 	"cudafit/tests/enginerig"
 	"cudafit/tests/rig"
+	"cudafit/tests/store/wheel"
 )
 
 func TestGPUPodGetsTheWinner(t *testing.T) {
@@ -100,7 +101,9 @@ func TestAuditAndThePolicyNeededReachTheHook(t *testing.T) {
 	}
 	auditing.Stop()
 
-	n.plugin(port, "--policy=needed") // the image has no CUDA runtime, so it needs no compat
+	n.plugin(port, "--policy=needed") // the host's driver is enough for this runtime
+	wheel.Install(n.Rig, "/opt/venv", "12.8.90")
+	n.Import(enginerig.Image, n.Rootfs)
 	n.expect(n.Pod(enginerig.PodOptions{}), n.gpu(), rig.Mid)
 	if last := n.Last(); last.Policy != "needed" || last.Error != "" {
 		t.Errorf("under needed the log says %s", last.Line())

@@ -131,7 +131,9 @@ func TestShippedSettingsAreTheDefaults(t *testing.T) {
 		}
 	}
 	for _, key := range config.Keys {
-		mustHold(t, "config.toml", switchedOn, "\n"+key+" = ")
+		if !strings.Contains(switchedOn, "\n"+key+" = ") {
+			mustHold(t, "config.toml", shipped, "\n#["+key+"]")
+		}
 	}
 }
 

@@ -96,7 +96,9 @@ func next(o rig.Owner, format string) string {
 // staged is the DESTDIR of a plain "make install".
 func staged(o rig.Owner) string { return made(o, "staged", "DESTDIR", "install") }
 
-func version(o rig.Owner) string { return strings.TrimSpace(read(o, o.Repository()+"/VERSION")) }
+func version(o rig.Owner) string { 
+	return strings.TrimSpace(o.Sh(append(makeCommand(o, o.Repository()), "version")...))
+}
 
 func read(o rig.Owner, path string) string {
 	text, err := os.ReadFile(path)

@@ -145,3 +145,7 @@ func (o Owner) CompileWith(compiler, source string, flags ...string) string {
 		o.Sh(append([]string{o.Tool(compiler), "-O1", dir + "/in.c", "-o", dir + "/out"}, flags...)...)
 	}) + "/out"
 }
+
+// PeerVariable names NVIDIA's nvidia-cdi-hook, with nvidia-ctk and nvidia-container-runtime beside it, to run in
+// place of their stand-ins.
+const PeerVariable = "CUDAFIT_TEST_NVIDIA_HOOK"

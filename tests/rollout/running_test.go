@@ -45,8 +45,8 @@ func TestWhatAnUpgradeWouldDo(t *testing.T) {
 		})
 		e.cudafit(1, "explain", "--running", "--driver", rig.Newest).says(
 			"bare "+enginerig.Image+" absent works (compat "+rig.Mid+") fails (compat "+rig.Mid+") breaks",
-			"error 803", "with cudafit switched on it would work", "breaks 1 and mends 1")
-		e.cudafit(0, "explain", "--running", "served", "needy", "--driver", rig.Newest).says("breaks 0 and mends 1")
+			"error 803", "with cudafit switched on it would work", "breaks 1 and fixes 1")
+		e.cudafit(0, "explain", "--running", "served", "needy", "--driver", rig.Newest).says("breaks 0 and fixes 1")
 		e.cudafit(1, "explain", "--running").says("works in 2 of 3", "error 35")
 		e.cudafit(2, "explain", "--running", "other").says("no such container")
 

@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
@@ -74,4 +75,31 @@ func TestMetricsOfTheStore(t *testing.T) {
 	expect(`cudafit_compat_release_info{cuda_version="13.1",release="`+rig.Mid+`"} 1`, "missing 1\n", "readable 1\n")
 	o.WriteFile(o.store+"/format", "2\n")
 	expect("missing 2\n", "readable 0\n")
+}
+
+func TestTheChartLeavesTheOperatorsSetAsItIs(t *testing.T) {
+	o := newOperator(t)
+	o.CopyAt(rig.Mid, o.Work+"/own")
+	o.Sh("sh", "-c", `echo >>"$0"`, o.Work+"/own/libcuda.so."+rig.Mid)
+	o.compat("add", o.Work+"/own")
+	o.fill("a:1", rig.Mid)
+	equal(t, "the releases once no image is listed", o.prune(), rig.Mid)
+	equal(t, "the stored libcuda", o.digest(o.store+"/"+rig.Mid+"/lib/libcuda.so."+rig.Mid), o.digest(o.Work+"/own/libcuda.so."+rig.Mid))
+}
+
+func TestAnImagesContainerNeedsOnlyItsStagingDirectory(t *testing.T) {
+	o := newOperator(t)
+	staging := o.TempDir()
+	flags := []string{"--staging", staging, "--image", "a:1"}
+	cmd := o.command(append([]string{o.Program("compat-fill"), "add", "--root", o.tree(rig.Mid)}, flags...)...)
+	o.Must(cmd.Start())
+	defer func() { o.Must(errors.Join(cmd.Process.Signal(unix.SIGTERM), cmd.Wait())) }()
+	o.expect(2, o.command(append([]string{o.Program("compat-fill"), "check"}, flags...)...))
+	store := manage.Store{Dir: o.store, Say: func(string) {}}
+	for began := time.Now(); !manage.Staging(staging).Taken() && time.Since(began) < time.Minute; time.Sleep(20 * time.Millisecond) {
+		_, err := store.Take(t.Context(), manage.Staging(staging), "a:1")
+		o.Must(err)
+	}
+	o.expect(0, o.command(append([]string{o.Program("compat-fill"), "check"}, flags...)...))
+	equal(t, "the store", o.prune("a:1"), rig.Mid)
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -163,5 +164,17 @@ func TestFailureLosesNothing(t *testing.T) {
 	must(t, err)
 	if len(entries) != len(programs) {
 		t.Errorf("the package's directory now holds %v", entries)
+	}
+}
+
+func TestALockOnTheDirectoryHoldsNothingUp(t *testing.T) {
+	dir := t.TempDir()
+	held, err := os.Open(dir) // as any user can
+	must(t, err)
+	defer held.Close()
+	must(t, syscall.Flock(int(held.Fd()), syscall.LOCK_EX))
+	must(t, install(dir, source(t, "1"), []byte("1")))
+	if version, err := installed(dir); version != "1" {
+		t.Errorf("installed %q: %v", version, err)
 	}
 }

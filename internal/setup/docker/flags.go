@@ -141,19 +141,26 @@ func readAll(h machine.Host, paths []string) (string, error) {
 	return all, nil
 }
 
-// validate has dockerd judge the written file beside the flags that could conflict with it. It can from release 23.
+// validate has dockerd judge the written file beside its flags, as it can from release 23.
 func (s *Settings) validate() error {
 	if !s.release.From(23, 0) {
 		return nil
 	}
-	args := []string{"--validate", "--config-file", s.config.File.Place}
-	for _, name := range []string{"--add-runtime", "--default-runtime", "--feature", "--cdi-spec-dir"} {
-		if value := s.flags.value(name); value != "" {
-			args = append(args, name+"="+value)
+	args := s.flags.running
+	if !s.flags.runs { // of a unit's words only these are surely flags, and could conflict
+		for _, name := range []string{"--add-runtime", "--default-runtime", "--feature", "--cdi-spec-dir"} {
+			if value := s.flags.value(name); value != "" {
+				args = append(args, name+"="+value)
+			}
 		}
 	}
-	if _, err := s.Host.Ask(machine.Docker, args...); err != nil && !errors.Is(err, machine.ErrCannotAsk) {
-		return fmt.Errorf("changed nothing, since dockerd would not start with %s: %w", s.config.File.Path, err)
+	with := func(config string) error {
+		_, err := s.Host.Ask(machine.Docker, slices.Concat(args, []string{"--validate", "--config-file", config})...)
+		return err
 	}
-	return nil
+	err := with(s.config.File.Place)
+	if err == nil || errors.Is(err, machine.ErrCannotAsk) || !s.flags.runs && with(os.DevNull) != nil {
+		return nil // a daemon that fails without any file has its flags from elsewhere
+	}
+	return fmt.Errorf("changed nothing, since dockerd would not start with %s: %w", s.config.File.Path, err)
 }

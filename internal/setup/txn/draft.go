@@ -148,7 +148,8 @@ func (d *Draft) Mentions(word string) bool {
 
 // ReadAtStart reports whether a daemon may need a restart after a change of the file.
 func (f *File) ReadAtStart() bool {
-	return !f.Watched && filepath.Ext(f.Path) != ".yaml" && f.Path != cdi.FollowFile
+	return !f.Watched && filepath.Ext(f.Path) != ".yaml" && f.Path != cdi.FollowFile &&
+		filepath.Dir(f.Path) != "/etc/criu"
 }
 
 // Changes lists the files that differ, the journal aside. A file is made before another names it,

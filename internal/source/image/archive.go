@@ -32,8 +32,11 @@ type member struct {
 }
 
 // OpenArchive reads what `docker save`, `podman save` or `docker export` wrote, compressed or not,
-// from a file or a pipe. name picks one of several images.
+// from a file or a pipe, and a file of Apptainer or enroot. name picks one of several images.
 func OpenArchive(file *os.File, name string) (*Image, error) {
+	if IsSquashed(file) {
+		return openSquashed(file)
+	}
 	a, err := indexArchive(file)
 	if errors.Is(err, io.ErrUnexpectedEOF) {
 		err = errors.New("the archive is cut short")

@@ -18,7 +18,7 @@ import (
 var (
 	pidForm = regexp.MustCompile(`^(pid:)?([0-9]+)$`)
 	// pathForm is what no image reference looks like.
-	pathForm = regexp.MustCompile(`^[/.~]|/$|\.(tar|tgz|gz|zst|xz|oci|json|sif)(:[^/]*)?$`)
+	pathForm = regexp.MustCompile(`^[/.~]|/$|\.(tar|tgz|gz|zst|xz|oci|json|sif|sqsh|squashfs)(:[^/]*)?$`)
 	// fileTransports are skopeo's words for an image in a file.
 	fileTransports = []string{"oci", "oci-archive", "docker-archive"}
 )

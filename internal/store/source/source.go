@@ -112,6 +112,8 @@ func (r reader) file(name string, size int64) (manage.Source, error) {
 	}
 	source := manage.Source{Name: absolute}
 	switch magic := string(head); {
+	case image.IsSquashed(file):
+		return source, errImageArchive
 	case magic == debMagic:
 		source.Kind, err = manage.Deb, r.deb(content)
 	case strings.HasPrefix(magic, rpmMagic):

@@ -1,0 +1,66 @@
+package answers_test
+
+import (
+	"bytes"
+	"os"
+	"strings"
+	"testing"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+
+	"cudafit/tests/rig"
+	"cudafit/tests/store/wheel"
+)
+
+func TestAnExportThatWasCutBetweenTwoFiles(t *testing.T) {
+	u := newUser(t)
+	u.Host(rig.Mid)
+	export := u.Work + "/export.tar"
+	u.Sh("tar", "-C", u.Rootfs, "-cf", export, ".")
+	u.cudafit("explain", export).exits(0)
+	whole, err := os.ReadFile(export)
+	u.Must(err)
+	const magicAt = 257
+	u.WriteFile(export, string(whole[:bytes.LastIndex(whole, []byte("ustar  \x00"))-magicAt]))
+	u.cudafit("explain", export).fails(2, "cut short")
+}
+
+func TestANodeWithLastBootsNumber(t *testing.T) {
+	u := newUser(t)
+	u.NeedRoot()
+	u.Host(rig.Mid)
+	u.DevNodes(0)
+	node := u.DriverRoot + "/dev/nvidia-uvm"
+	u.Must(os.RemoveAll(node))
+	u.Must(unix.Mknod(node, unix.S_IFCHR|0o666, int(unix.Mkdev(511, 0))))
+	for major, code := range map[int64]int{511: 0, 235: 1} {
+		u.Edit = func(spec *specs.Spec) {
+			spec.Linux.Devices = append(spec.Linux.Devices, specs.LinuxDevice{Path: "/dev/nvidia-uvm", Type: "c", Major: major})
+		}
+		u.Configure("true")
+		said := u.cudafit("explain", u.Bundle).exits(code)
+		equal(t, "whether it names error 999", strings.Contains(said.stdout, "error 999"), code == 1)
+	}
+}
+
+func TestTheLogCanBeReadAfterATypoInTheSettings(t *testing.T) {
+	u := newUser(t)
+	u.Host(rig.Mid)
+	u.Run("true")
+	u.WriteFile(u.Work+"/config.toml", "polcy = 'host'\nlog_file = '"+u.LogFile()+"'\n")
+	said := u.exec(u.Program("cudafit"), "log", "--config", u.Work+"/config.toml").exits(0).prints("host " + rig.Mid)
+	equal(t, "whether it names the typo", strings.Contains(said.stderr, "polcy"), true)
+}
+
+func TestARuntimeThatCameAfterTheStartNeedsARestart(t *testing.T) {
+	u := newUser(t)
+	u.Host(rig.Old)
+	store := []string{"--compat-store", u.Work + "/store"}
+	u.cudafit("compat add", append(store, u.ReleaseDir(rig.Mid))...).exits(0)
+	u.Flags = store
+	pid := u.start()
+	wheel.Install(u.Rig, "/opt/venv", "13.0.96")
+	said := u.cudafit("explain", pid).exits(1).prints("a restart of the container gives it release " + rig.Mid)
+	equal(t, "whether it says to add a release", strings.Contains(said.stdout, "compat add"), false)
+}
