@@ -82,6 +82,7 @@ func jailed(program string, request Request, library, ns int) starter {
 				Library: library,
 				Output:  output,
 				GPU:     request.GPU,
+				Helpers: request.OpenOnly,
 			},
 		)
 	}
@@ -134,7 +135,7 @@ func Confine(request Request) error {
 			Args:    request.args(ModeConfined),
 			Library: LibraryFD,
 			Output:  1,
-			GPU:     request.GPU,
+			GPU:     request.GPU, Helpers: request.OpenOnly,
 		},
 	)
 	if err == nil {

@@ -2,9 +2,7 @@
 package deb
 
 import (
-	"archive/tar"
 	"bytes"
-	"compress/gzip"
 	"crypto/md5"
 	"embed"
 	"errors"

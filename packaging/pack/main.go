@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"time"
 
 	"cudafit/internal/atomicfile"
@@ -62,8 +63,8 @@ func run() error {
 // release says where packages go, and with what.
 type release struct {
 	dir, key string
-	tar bool
-	others []string
+	tar      bool
+	others   []string
 }
 
 // writePackages writes a deb and an rpm for each architecture, and their checksums.

@@ -1,5 +1,13 @@
 package payload
 
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"time"
+)
+
 // Tarball is a compressed archive of directories and files that belong to root.
 func Tarball(dirs []string, list []File, at time.Time) ([]byte, error) {
 	var out bytes.Buffer

@@ -17,12 +17,13 @@ import (
 func TestRunTakesNoCompatThatAnotherUserCouldHaveMade(t *testing.T) {
 	u := newRunner(t, false)
 	u.NeedRoot()
-	u.set(rig.Newest, "/scratch/compat", "LD_LIBRARY_PATH=@/scratch/lib64:"+u.HostLibs)
-	u.Must(os.Mkdir(u.Work+"/scratch/lib64", 0o755))
-	u.runs(rig.Newest, "--", u.loaded())
+	u.set(rig.Newest, "/scratch/compat")
+	train := u.Work + "/scratch/bin/train"
+	u.Place(u.loaded(), train)
+	u.runs(rig.Newest, "--", train)
 	u.Must(os.Chmod(u.Work+"/scratch", 0o777|os.ModeSticky))
 	u.Must(os.Chown(u.Work+"/scratch/compat", rig.RootlessID+1, rig.RootlessID+1))
-	u.runs(rig.Mid, "--", u.loaded())
+	u.runs(rig.Mid, "--", train)
 }
 
 func TestExplainWaitsForNoProcessThatIsNamedLikeAShim(t *testing.T) {

@@ -1,7 +1,6 @@
 package answers_test
 
 import (
-	"bytes"
 	"os"
 	"strings"
 	"testing"
@@ -16,13 +15,11 @@ import (
 func TestAnExportThatWasCutBetweenTwoFiles(t *testing.T) {
 	u := newUser(t)
 	u.Host(rig.Mid)
-	export := u.Work + "/export.tar"
-	u.Sh("tar", "-C", u.Rootfs, "-cf", export, ".")
+	export, whole := u.Work+"/export.tar", u.rootfsLayer()
+	u.WriteFile(export, whole)
 	u.cudafit("explain", export).exits(0)
-	whole, err := os.ReadFile(export)
-	u.Must(err)
 	const magicAt = 257
-	u.WriteFile(export, string(whole[:bytes.LastIndex(whole, []byte("ustar  \x00"))-magicAt]))
+	u.WriteFile(export, whole[:strings.LastIndex(whole, "ustar  \x00")-magicAt])
 	u.cudafit("explain", export).fails(2, "cut short")
 }
 
@@ -61,6 +58,7 @@ func TestARuntimeThatCameAfterTheStartNeedsARestart(t *testing.T) {
 	u.Flags = store
 	pid := u.start()
 	wheel.Install(u.Rig, "/opt/venv", "13.0.96")
-	said := u.cudafit("explain", pid).exits(1).prints("a restart of the container gives it release " + rig.Mid)
+	u.WriteFile(u.Work+"/config.toml", "compat_store = '"+u.Work+"/store'")
+	said := u.cudafit("explain", "--config", u.Work+"/config.toml", pid).exits(1).prints("a restart of the container gives it release " + rig.Mid)
 	equal(t, "whether it says to add a release", strings.Contains(said.stdout, "compat add"), false)
 }

@@ -74,6 +74,8 @@ func (b *bench) simulatedHost() {
 		b.compare(row{name: "CDI device, host wins", rig: supplied, winner: fromHost, device: true})
 	}
 
+	b.search(func(dirs int) *rig.Rig { return withEnvironments(simulated(b.Owner, rig.Old, libraries), dirs) })
+	b.wholeStart("whole start", simulated(b.Owner, rig.Old, libraries), b.rounds, nil)
 	b.withoutGPU()
 	fmt.Printf("  peak memory: the hook %.1f MB (%.1f MB with ten times the libraries), the probe %.1f MB\n",
 		hookPeak(compatWins), hookPeak(large), probePeak(compatWins))
@@ -124,6 +126,11 @@ func (b *bench) realHost() {
 	for _, r := range warm {
 		b.compare(r)
 	}
+	if b.only == "" {
+		b.realSearch()
+		b.wholeStart("real image, whole start", onMachine(b.Owner, false), b.rounds, nil)
+		fmt.Printf("  peak memory: the hook %.1f MB\n", hookPeak(compatWins))
+	}
 	if b.cold == 0 {
 		return
 	}
@@ -139,6 +146,9 @@ func (b *bench) realHost() {
 	for _, r := range cold {
 		r.rounds = b.cold
 		b.compare(r)
+	}
+	if b.only == "" {
+		b.wholeStart("real image, cold, whole start", onMachine(b.Owner, false), b.cold, b.dropPageCache)
 	}
 }
 

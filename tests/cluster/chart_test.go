@@ -4,6 +4,8 @@ package cluster_test
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"testing"
@@ -86,7 +88,9 @@ func (c *cluster) importImage(source string) {
 	c.Exec(c.Tool("ctr"), "--namespace", "k8s.io", "images", "import", dir+"/image.tar")
 }
 
-func (c *cluster) chart() string { return strings.TrimSpace(c.Sh("find", c.Work+"/chart", "-name", "*.tgz")) }
+func (c *cluster) chart() string {
+	return strings.TrimSpace(c.Sh("find", c.Work+"/chart", "-name", "*.tgz"))
+}
 
 // values fit the chart to this cluster.
 func (c *cluster) values() string {

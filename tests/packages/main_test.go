@@ -96,7 +96,7 @@ func next(o rig.Owner, format string) string {
 // staged is the DESTDIR of a plain "make install".
 func staged(o rig.Owner) string { return made(o, "staged", "DESTDIR", "install") }
 
-func version(o rig.Owner) string { 
+func version(o rig.Owner) string {
 	return strings.TrimSpace(o.Sh(append(makeCommand(o, o.Repository()), "version")...))
 }
 

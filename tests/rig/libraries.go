@@ -111,6 +111,9 @@ func (o Owner) Conda(spec string) string {
 	if runtime.GOARCH != "amd64" {
 		o.Missing("NVIDIA's libraries for " + runtime.GOARCH)
 	}
+	if os.Getenv(UnitVariable) != "" {
+		o.Missing("the network, which make unit does without")
+	}
 	return o.Once("nvidia/"+strings.ReplaceAll(spec, "=", "-"), func(dir string) {
 		o.Sh(o.Tool("micromamba"), "create", "-qy", "--no-deps", "-c", "conda-forge", "-p", dir, spec)
 	})

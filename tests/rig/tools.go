@@ -23,6 +23,8 @@ const (
 	ToolsVariable = "CUDAFIT_TEST_TOOLS"
 	// BinVariable names a directory of cudafit's programs to test in place of a fresh build.
 	BinVariable = "CUDAFIT_TEST_BIN"
+	// UnitVariable, if set, has a test skip that would fetch something.
+	UnitVariable = "CUDAFIT_TEST_UNIT"
 )
 
 const runcModule = "github.com/opencontainers/runc@v1.5.3"

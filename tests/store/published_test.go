@@ -67,8 +67,9 @@ func TestAReferenceIsNeverALocalFile(t *testing.T) {
 func TestAddNamesALibraryThatCannotLoad(t *testing.T) {
 	o := newOperator(t)
 	o.InstallAt(rig.Mid, o.Work+"/set")
-	o.Place(o.Compile("__attribute__((constructor)) static void crash(void) { *(volatile int *)0 = 0; }",
+	o.Place(o.Compile("void abort(void); __attribute__((constructor)) static void crash(void) { abort(); }",
 		"-shared", "-fPIC", "-Wl,-soname,libcudadebugger.so.1"), o.Work+"/set/libcudadebugger.so."+rig.Mid)
+	o.Symlink("libcudadebugger.so."+rig.Mid, o.Work+"/set/libcudadebugger.so.1")
 	stdout, stderr := o.expect(0, o.cudafit("compat add", o.Work+"/set"))
 	o.mustHold(stdout+stderr, "libcudadebugger.so."+rig.Mid+" cannot load", "added release "+rig.Mid)
 }

@@ -36,6 +36,7 @@ type GPU struct {
 
 // Spec describes a jail and the process to start in it.
 type Spec struct {
+	Helpers bool   // the library is no libcuda, and may link to more than glibc
 	Program string // the probe, on the host
 	Args    []string
 	Library int // an open descriptor, whose mount is in the calling thread's namespace

@@ -26,6 +26,9 @@ const (
 // glibc is all that a libcuda links to.
 var glibc = []string{"libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1"}
 
+// helpers are what the rest of a set links to besides, and what a host may lack.
+var helpers = []string{"libutil.so.1", "libgcc_s.so.1"}
+
 // item is something that the jail holds. It is mounted there, unless it has no type and is copied.
 type item struct {
 	path string
@@ -102,7 +105,7 @@ func (c *contents) gather(spec Spec) error {
 	}
 	c.addOpen(programPath, program.fd)
 	c.addOpen(Library, spec.Library)
-	if err := c.addGlibc(program); err != nil {
+	if err := c.addGlibc(program, spec.Helpers); err != nil {
 		return err
 	}
 	if spec.GPU != nil {
@@ -130,7 +133,7 @@ func (c *contents) addOpen(jailPath string, fd int) {
 }
 
 // addGlibc takes the probe's own loader, and the libraries that lie beside its file.
-func (c *contents) addGlibc(program item) error {
+func (c *contents) addGlibc(program item, withHelpers bool) error {
 	interpreter, err := elfinfo.Interpreter(descriptor(program.fd), program.stat.Size)
 	if err != nil {
 		return fmt.Errorf("the probe: %w", err)
@@ -142,6 +145,9 @@ func (c *contents) addGlibc(program item) error {
 	file, err := os.Readlink(mount.Path(loader.fd))
 	for i := 0; i < len(glibc) && err == nil; i++ {
 		_, err = c.add(path.Join(libDir, glibc[i]), path.Join(path.Dir(file), glibc[i]))
+	}
+	for i := 0; i < len(helpers) && withHelpers; i++ {
+		_, _ = c.add(path.Join(libDir, helpers[i]), path.Join(path.Dir(file), helpers[i]))
 	}
 	return err
 }
