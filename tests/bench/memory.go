@@ -19,10 +19,10 @@ const peakSource = `#include <stdio.h>
 #include <unistd.h>
 int main(int argc, char **argv) {
 	struct rusage children;
-	int status = 0, failed = 0;
+	int status = 0, failed = 0, first, ended;
 	prctl(PR_SET_CHILD_SUBREAPER, 1);
-	if (!fork()) return execv(argv[2], argv + 2);
-	while (wait(&status) > 0) failed |= status;
+	if (!(first = fork())) return execv(argv[2], argv + 2);
+	while ((ended = wait(&status)) > 0) failed |= ended == first && status;
 	getrusage(RUSAGE_CHILDREN, &children);
 	fprintf(fopen(argv[1], "w"), "%ld", children.ru_maxrss);
 	return failed != 0;
