@@ -23,8 +23,9 @@ linters:
           list-mode: strict
           files:
             - "**/cmd/{oci-hook,oci-runtime}/*.go"
-            - "**/internal/{hook,hook/detach,hookspec,bundle,host,discover,survey,choose,decide,plan,apply,report}/*.go"
-            - "**/internal/{driver,driver/reason,cudart,gpu,config,elfinfo,loader,loader/ldcache}/*.go"
+            - "**/internal/{hook,hook/detach,hookspec,bundle,host,discover,runtimes,mps,survey,account,report}/*.go"
+            - "**/internal/{choose,decide,predict,plan,plan/gather,apply,driver,cuda/*,config}/*.go"
+            - "**/internal/{elfinfo,elfinfo/shim,loader,loader/ldcache}/*.go"
             - "**/internal/{rootfs,rootfs/mount,probe,probe/jail,store,wrapper,atomicfile,paths,version}/*.go"
             - "!$test"
           allow:
@@ -40,28 +41,30 @@ linters:
             - {pkg: cudafit/internal/cdi, desc: the hook must stay small}
             - {pkg: cudafit/internal/cli, desc: the hook must stay small}
             - {pkg: cudafit/internal/doctor, desc: the hook must stay small}
-            - {pkg: cudafit/internal/engine, desc: the hook must stay small}
+            - {pkg: cudafit/internal/setup, desc: the hook must stay small}
+            - {pkg: cudafit/internal/source, desc: the hook must stay small}
             - {pkg: cudafit/internal/explain, desc: the hook must stay small}
             - {pkg: cudafit/internal/launch, desc: the hook must stay small}
             - {pkg: cudafit/internal/nri, desc: the hook must stay small}
             - {pkg: cudafit/internal/store/, desc: the hook only reads the store}
             - {pkg: cudafit/internal/probe/cudalib, desc: only cuda-probe may load a library}
-        the choice and the decision are pure:
+        the judge, the choice and the decision are pure:
           list-mode: strict
-          files: ["**/internal/{choose,decide}/*.go", "!$test"]
+          files: ["**/internal/{predict,choose,decide}/*.go", "!$test"]
           allow:
             - cmp$
             - errors$
             - fmt$
+            - runtime$
             - slices$
             - strconv$
             - strings$
             - cudafit/internal/config$
-            - cudafit/internal/cuda/cudart$
+            - cudafit/internal/cuda/
             - cudafit/internal/driver
-            - cudafit/internal/cuda/gpu$
+            - cudafit/internal/predict$
         only rootfs touches a container's files:
-          files: ["**/internal/{discover,loader,loader/ldcache,survey,plan,apply,cudart,driver,elfinfo}/*.go", "!$test"]
+          files: ["**/internal/{discover,loader,loader/ldcache,runtimes,survey,plan,apply,cuda/*,driver,elfinfo}/*.go", "!$test"]
           deny:
             - {pkg: os, desc: go through rootfs}
             - {pkg: syscall, desc: go through rootfs}
@@ -98,4 +101,4 @@ issues:
   max-same-issues: 0
 run:
   allow-parallel-runners: true
-  build-tags: [gpu, cluster]
+  build-tags: [gpu, cluster, crio]

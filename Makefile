@@ -8,7 +8,7 @@ LDFLAGS ?= -s -w -buildid= -X cudafit/internal/version.Version=$(VERSION)
 # Without cgo the hook is static, and the probe names no version of glibc.
 BUILD    = CGO_ENABLED=0 $(GO) build -trimpath -buildvcs=false -ldflags '$(LDFLAGS)'
 
-.PHONY: all version demo unit test gpu-test bench profile lint clean
+.PHONY: all version demo unit test gpu-test bench profile lint vulncheck clean
 
 all:
 	$(BUILD) -o $(BIN)/ ./cmd/...
@@ -48,6 +48,13 @@ profile:
 lint:
 	$(GO) vet -tags gpu,cluster,crio ./...
 	golangci-lint run
+
+# The database comes as a Go module, so a machine that has only a module proxy can check too.
+vulncheck:
+	db=$$(mktemp -d) && trap 'rm -rf "$$db"' EXIT && \
+	source=$$(cd "$$db" && $(GO) mod download -json golang.org/x/vulndb@latest | sed -n 's/.*"Dir": "\(.*\)",/\1/p') && \
+	$(GO) run -C "$$source" ./cmd/indexdb -vulns data/osv -out "$$db" && \
+	$(GO) run golang.org/x/vuln/cmd/govulncheck@v1.11.0 -db "file://$$db" ./cmd/...
 
 clean:
 	rm -rf bin dist

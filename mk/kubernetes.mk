@@ -5,7 +5,7 @@ IMAGE_FILE   ?= $(DIST)/cudafit-$(VERSION)-image.tar
 IMAGE_ARCHES ?= amd64 arm64
 IMAGE_BUILD  ?= $(BIN)/image
 
-.PHONY: image chart cluster-test
+.PHONY: image chart chart-version cluster-test
 
 # An OCI archive of the NRI plugin's image.
 image:
@@ -23,3 +23,7 @@ chart:
 # As root, with the tools of .ci/install.
 cluster-test:
 	CUDAFIT_TEST_NO_SKIP=1 $(GO) test -count=1 -v -timeout 30m -tags cluster ./tests/cluster
+
+# Helm reads a chart's version only from Chart.yaml, so a release copies it there.
+chart-version:
+	sed -i 's/^version: .*/version: $(RELEASE)/; s/^appVersion: .*/appVersion: "$(RELEASE)"/' packaging/helm/cudafit/Chart.yaml

@@ -37,4 +37,4 @@ once unpack_debian trixie "$tools/criu" criu libc6 libprotobuf-c1 libnl-3-200 li
 	libtasn1-6 libnftnl11 libmnl0 libxtables12 libjansson4 libelf1t64 libffi8 libpcre2-8-0
 libraries=$(echo "$tools"/criu/usr/lib/*-linux-gnu)
 printf '#!/bin/sh\nexec %s --library-path %s %s "$@"\n' "$(echo "$libraries"/ld-linux-*)" "$libraries" \
-	"$tools/criu/usr/sbin/criu" | install /dev/stdin "$tools/bin/criu"
+	"$tools/criu/usr/sbin/criu" | install /dev/stdin "$tools/criu/criu"

@@ -44,7 +44,7 @@ func (in *inquiry) judgeWinner() {
 	short := slices.IndexFunc(in.Runtimes, func(r report.Runtime) bool { return string(r.Source) == problem.Source })
 	switch runtime := in.Runtime; {
 	case problem.Cause == predict.RuntimeTooNew && short >= 0:
-		summary += "; " + in.Runtimes[short].Shortfall()
+		summary = gets + ", and " + in.Runtimes[short].Shortfall()
 	case !problem.None():
 	case len(in.facts.Work.Runtimes) == 0:
 		summary += "; no CUDA runtime was found" + upTo(parseCUDA(w.CUDAVersion))

@@ -21,7 +21,7 @@ func TestIdleConnectionsGiveWayToNewOnes(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		defer conn.Close()
+		defer func() { _ = conn.Close() }() // the server may have done so
 		idle = append(idle, conn)
 	}
 	response, err := server.Client().Get(server.URL)

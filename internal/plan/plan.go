@@ -29,8 +29,10 @@ const (
 	DriverDir = discover.DriverDir
 	// spareDir stands in for DriverDir where an engine has mounted the host's files in that.
 	spareDir = discover.OwnDir + "/spare"
-	// InfoDir shows DecisionFile, and RootInfoDir stands in for it.
-	InfoDir, RootInfoDir = discover.InfoDir, discover.RootInfoDir
+	// InfoDir shows DecisionFile.
+	InfoDir = discover.InfoDir
+	// RootInfoDir stands in for InfoDir.
+	RootInfoDir = discover.RootInfoDir
 	// DecisionFile tells the container what was decided.
 	DecisionFile = discover.DecisionFile
 )

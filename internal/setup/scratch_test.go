@@ -119,9 +119,9 @@ func (s scratch) removeAs(engine machine.Name, r Removal) *txn.Draft {
 }
 
 // uninstall removes as the package's scripts do.
-func (s scratch) uninstall(engine machine.Name) *txn.Draft {
+func (s scratch) uninstall(engine machine.Name) {
 	s.Helper()
-	return s.removeAs(engine, Removal{Shared: true, Uninstalling: hookPath})
+	s.removeAs(engine, Removal{Shared: true, Uninstalling: hookPath})
 }
 
 func (s scratch) install(programs ...string) {

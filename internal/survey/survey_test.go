@@ -42,8 +42,6 @@ func gpu(model string) func(*container) { return func(c *container) { c.GPU(0, m
 
 func policy(p config.Policy) func(*container) { return func(c *container) { c.Settings.Policy = p } }
 
-func hostHas(soname string) func(*container) { return func(c *container) { c.HostLibrary(soname) } }
-
 func runtime(version string) func(*container) {
 	return func(c *container) {
 		c.Write(c.LibDir+"/libcudart.so."+version, "a runtime")

@@ -120,7 +120,7 @@ func TestDefaultsHaveTheLeastPrivilege(t *testing.T) {
 	version, err := os.ReadFile("../../VERSION")
 	o.Must(err)
 	if plugin.Image != "localhost/cudafit:"+strings.TrimSpace(string(version)) {
-		t.Errorf("the image is %s; bring Chart.yaml in line with VERSION", plugin.Image)
+		t.Errorf("the image is %s; run make chart-version", plugin.Image)
 	}
 }
 

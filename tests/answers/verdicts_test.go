@@ -62,3 +62,21 @@ func TestARuntimeThatCameAfterTheStartNeedsARestart(t *testing.T) {
 	said := u.cudafit("explain", "--config", u.Work+"/config.toml", pid).exits(1).prints("a restart of the container gives it release " + rig.Mid)
 	equal(t, "whether it says to add a release", strings.Contains(said.stdout, "compat add"), false)
 }
+
+// The stand-in for podman leaves a copy in TMPDIR, as the real one does, kills cudafit, and writes on.
+func TestAKilledExplainLeavesNoneOfPodmansFiles(t *testing.T) {
+	u := newUser(t)
+	u.Host(rig.Mid)
+	tmp := u.TempDir()
+	u.WriteFile(u.Work+"/bin/podman", `#!/bin/sh
+case $* in
+*"image inspect"*) echo '[{"Id": "1", "RootFS": {"Layers": []}}]' ;;
+*"image save"*) touch "$TMPDIR/copy" saved; kill -KILL "$(cat pid)"; exec yes ;;
+esac`)
+	u.Must(os.Chmod(u.Work+"/bin/podman", 0o755))
+	u.env = append(u.env, "PATH="+u.Work+"/bin:/usr/bin:/bin", "CUDAFIT_ENGINE=podman", "TMPDIR="+tmp, "XDG_RUNTIME_DIR="+u.Work)
+	u.prefix = []string{"sh", "-c", `echo $$ >pid; exec "$@"`, "-"}
+	u.cudafit("explain", "containers-storage:app").exits(-1)
+	u.Sh("test", "-e", u.Work+"/saved")
+	u.Sh("timeout", "60", "sh", "-c", `while [ -n "$(ls -A "$0")" ]; do sleep 0.05; done`, tmp)
+}

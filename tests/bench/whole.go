@@ -9,11 +9,11 @@ import (
 )
 
 // wholeStart prints the time from the call of runc to the end of a program that does nothing, with the device
-// cudafit/gpu and with NVIDIA's.
+// cudafit/gpu and with NVIDIA's. Each follows a bare start, so that neither waits for the other's mounts to go.
 func (b *bench) wholeStart(name string, r *rig.Rig, rounds int, before func()) {
 	r.Injection = rig.InjectNothing
 	ms := medians(rounds, func() (times []float64) {
-		for _, v := range []variant{none, oursSupplying, b.theirs(b.peer.supplying)} {
+		for _, v := range []variant{none, oursSupplying, none, b.theirs(b.peer.supplying)} {
 			if prepare(r, v); before != nil {
 				before()
 			}
@@ -23,5 +23,5 @@ func (b *bench) wholeStart(name string, r *rig.Rig, rounds int, before func()) {
 		}
 		return times
 	})
-	fmt.Printf("  %-44s %7.1f ms %8.1f ms   without a driver %.1f ms\n", name, ms[1], ms[2], ms[0])
+	fmt.Printf("  %-44s %7.1f ms %8.1f ms\n", name, ms[1], ms[3])
 }

@@ -18,7 +18,7 @@ import (
 // restored container then loads.
 func checkpointAndRestore(r *rig.Rig) (string, error) {
 	r.Runtime = r.Runc()
-	runc := fmt.Sprintf("PATH=%s:$PATH %s --root %s/state", filepath.Dir(r.Tool("criu")), r.Runtime, r.Work)
+	runc := fmt.Sprintf("PATH=%s:$PATH %s --root %s/state", filepath.Dir(r.Tool("criu/criu")), r.Runtime, r.Work)
 	quiet := fmt.Sprintf(" %s </dev/null >/dev/null 2>&1 || { grep -h Error %s/images/*.log; exit 1; }", r.ID, r.Work)
 	images := fmt.Sprintf(" --image-path %[1]s/images --work-path %[1]s/images", r.Work)
 	r.Before = append(r.Before,

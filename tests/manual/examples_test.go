@@ -12,10 +12,7 @@ import (
 
 // scenes prepare the host for the examples of a page.
 var scenes = map[string]func(exampleHost){
-	"README.md": func(h exampleHost) {
-		h.build("legacy:1")
-		h.downloadCompat()
-	},
+	"README.md":       func(h exampleHost) { h.build("legacy:1") },
 	"docs/engines.md": func(h exampleHost) { h.build("legacy:1") },
 	"docs/rollout.md": func(h exampleHost) {
 		h.SetFile("/etc/cudafit/config.toml", "audit = true\n")

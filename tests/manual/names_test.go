@@ -41,7 +41,7 @@ func readFiles(t *testing.T, patterns ...string) map[string]string {
 
 func readPages(t *testing.T) map[string]string {
 	t.Helper()
-	return readFiles(t, "README.md", "docs/*.md")
+	return readFiles(t, "README.md", "CHANGELOG.md", "CONTRIBUTING.md", "SECURITY.md", "docs/*.md")
 }
 
 func joined(texts map[string]string) string {
@@ -67,9 +67,9 @@ func anchors(text string) []string {
 	return names
 }
 
-// The packages install only README.md and docs/, so no link may lead to another file.
+// The packages install only those pages, so no link may lead to another file.
 func TestLinksLeadToAPageAndAHeading(t *testing.T) {
-	installed := readFiles(t, "README.md", "docs/*")
+	installed := readFiles(t, "README.md", "CHANGELOG.md", "CONTRIBUTING.md", "SECURITY.md", "docs/*")
 	for page, text := range readPages(t) {
 		for _, link := range captures(`\]\(([^):]+)\)`, text) {
 			file, anchor, _ := strings.Cut(link, "#")
@@ -128,7 +128,7 @@ func TestEveryCommandLineHasOnlyWordsThatExist(t *testing.T) {
 		lines := strings.Join(typed.FindAllString(text, -1), "\n")
 		for _, line := range commandLine.FindAllStringSubmatch(lines, -1) {
 			// Elsewhere cudafit is also the name of the package and of a Helm release.
-			if strings.Contains(line[2], "packaging/helm") || strings.HasPrefix(line[2], "--namespace") {
+			if strings.Contains(line[2], "dist/cudafit-") || strings.HasPrefix(line[2], "--namespace") {
 				continue
 			}
 			checked++

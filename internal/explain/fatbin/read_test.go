@@ -5,11 +5,13 @@ import (
 	"debug/elf"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"reflect"
 	"runtime"
 	"slices"
+	"strings"
 	"testing"
 	"testing/iotest"
 
@@ -196,4 +198,15 @@ func FuzzSection(f *testing.F) {
 			t.Error(err)
 		}
 	})
+}
+
+func TestTheFlagOfZstdIsRead(t *testing.T) {
+	for flags, want := range map[uint16]bool{0x8000: true, 0x2000: false} {
+		fatbin := fatbinOf(8, 90)
+		le.PutUint16(fatbin[len(magic)+8+40:], flags)
+		code, err := readBothWays(t, layout{section: fatbin, name: ".nv_fatbin", kind: elf.SHT_PROGBITS}.bytes())
+		if got := strings.Contains(fmt.Sprintf("%#v", code), "Zstd:true"); got != want || err != nil {
+			t.Errorf("with the flags %#x: %#v, %v", flags, code, err)
+		}
+	}
 }

@@ -18,6 +18,8 @@ import (
 )
 
 // What entry works with.
+//
+//nolint:unused // the assembly uses them
 const (
 	// A message is an exit code, with these added.
 	noWait = 2 // the parent need not wait for the child's end

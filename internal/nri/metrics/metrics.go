@@ -76,7 +76,7 @@ func newDecisions() *Decisions {
 		decisions: counter("cudafit_decisions_total",
 			"GPU container starts, by whose libraries won and why.", "winner", "reason"),
 		errors: counter("cudafit_errors_total",
-			"Starts at which the hook had trouble, by what became of the container.", "outcome"),
+			"Starts at which the hook failed, by what became of the container.", "outcome"),
 		verdicts: counter("cudafit_runtime_verdicts_total",
 			"Starts, by how well the winner serves the image's CUDA runtime.", "verdict"),
 		starts: counter("cudafit_starts_total",

@@ -77,6 +77,7 @@ func (c *Settings) resetCRI() {
 	c.cdi = !c.release.Before(2, 0)
 }
 
+// Read reads config.toml, or the file config, and all that it imports.
 func Read(d *txn.Draft, config string) (*Settings, error) {
 	c := &Settings{Draft: d}
 	if d.Engine == machine.Containerd {

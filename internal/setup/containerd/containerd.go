@@ -15,7 +15,7 @@ import (
 	"cudafit/internal/setup/txn"
 )
 
-const RuncType = "io.containerd.runc.v2"
+const runcType = "io.containerd.runc.v2"
 
 // ErrNoCRI means that containerd does not serve Kubernetes, as when it came with Docker.
 var ErrNoCRI = errors.New("containerd's CRI plugin is disabled, and only that takes a hook from containerd's settings")
@@ -61,6 +61,7 @@ func (c *Settings) prepare() error {
 	return c.Set(main.Document, txn.Edit{Key: confedit.Key{"version"}, New: "2", Scaffold: true})
 }
 
+// CDIDirs is cdi_spec_dirs.
 func (c *Settings) CDIDirs() []string { return c.specDirs }
 
 // EnableCDI is for containerd 1.7, which reads version 2, and for a later one that was told not to.
@@ -84,12 +85,14 @@ func (c *Settings) EnableCDI() error {
 	return err
 }
 
+// CDISwitchedOff goes by enable_cdi and the release.
 func (c *Settings) CDISwitchedOff() bool { return !c.cdi || c.release.Before(1, 7) }
 
 func (c *Settings) ownBaseSpec() string {
 	return filepath.Join(filepath.Dir(c.main().File.Path), BaseSpecName)
 }
 
+// AddHook serves every runtime that uses the host's kernel.
 func (c *Settings) AddHook(o engine.Options) error {
 	if err := c.prepare(); err != nil {
 		return err
@@ -107,11 +110,11 @@ func (c *Settings) AddHook(o engine.Options) error {
 		}
 	}
 	if len(served) == 0 {
-		return c.main().Wrap(fmt.Errorf("no runtime has the type %s, so none would run the hook where it can work", RuncType))
+		return c.main().Wrap(fmt.Errorf("no runtime has the type %s, so none would run the hook where it can work", runcType))
 	}
 	c.Notef("the hook is set up for the runtimes: %s", strings.Join(served, ", "))
 	if len(passed) > 0 {
-		c.Notef("left alone, as not of the type %s: %s", RuncType, strings.Join(passed, ", "))
+		c.Notef("left alone, as not of the type %s: %s", runcType, strings.Join(passed, ", "))
 	}
 	return nil
 }
@@ -142,7 +145,7 @@ func (c *Settings) serve(r *criRuntime, o engine.Options) error {
 	// not outlive the file that defines it as a plain runc, which would start pods without their GPUs.
 	table := f.runtimes().With(r.name)
 	if r.name == "runc" && !f.Has(table) {
-		kind := confedit.Quote(cmp.Or(r.kind, RuncType))
+		kind := confedit.Quote(cmp.Or(r.kind, runcType))
 		if err := c.Set(f.Document, txn.Edit{Key: table.With("runtime_type"), New: kind, Scaffold: true}); err != nil {
 			return err
 		}
@@ -153,6 +156,7 @@ func (c *Settings) serve(r *criRuntime, o engine.Options) error {
 	return c.Set(f.Document, txn.Edit{Key: table.With("base_runtime_spec"), New: confedit.Quote(own)})
 }
 
+// Routes lists the base specs that have the hook.
 func (c *Settings) Routes() ([]engine.Route, error) {
 	var routes []engine.Route
 	var errs []error
@@ -168,6 +172,7 @@ func (c *Settings) Routes() ([]engine.Route, error) {
 	return routes, errors.Join(errs...)
 }
 
+// Ways has one for each such runtime, and the CDI devices.
 func (c *Settings) Ways(routes []engine.Route, devices []engine.Device) []engine.Way {
 	var ways []engine.Way
 	var everyone string
@@ -233,8 +238,10 @@ func (c *Settings) RemoveStrays() error {
 	return nil
 }
 
+// Finish has nothing to do.
 func (c *Settings) Finish() error { return nil }
 
+// Advice is to restart.
 func (c *Settings) Advice(bool) string { return engine.RestartAdvice(c.Draft) }
 
 // CheckDaemon leaves out a file that somebody else has changed since setup, as its date says nothing of setup's lines.

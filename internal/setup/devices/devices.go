@@ -33,6 +33,7 @@ func SpecDirs(s engine.Settings) (lasting, volatile string) {
 	return lasting, volatile
 }
 
+// SpecPath names setup's spec of a kind in a directory.
 func SpecPath(dir, kind string) string { return filepath.Join(dir, cdi.FileName(kind, cdi.YAML)) }
 
 func cdiOptions(d *txn.Draft, hook hookspec.Entry) cdi.Options {
@@ -108,6 +109,7 @@ func putSpec(d *txn.Draft, dir string, spec *cdispecs.Spec) error {
 	return d.Put(path, "# "+txn.Mark+"\n"+string(text))
 }
 
+// RemoveStraySpecs takes those of setup's that no journal knows.
 func RemoveStraySpecs(d *txn.Draft, s engine.Settings) error {
 	if d.Host.User != nil || len(s.CDIDirs()) == 0 {
 		return nil

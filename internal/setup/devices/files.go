@@ -20,6 +20,7 @@ type SpecFile struct {
 	err  error          // why
 }
 
+// ParseSpec reads one content of a file.
 func ParseSpec(f *txn.File, c txn.Content) SpecFile {
 	spec, err := cdi.Parse([]byte(c.Text))
 	if err != nil {
@@ -28,6 +29,7 @@ func ParseSpec(f *txn.File, c txn.Content) SpecFile {
 	return SpecFile{f, spec, nil}
 }
 
+// Kind is empty for a file that is no spec.
 func (f SpecFile) Kind() string {
 	if f.Spec == nil {
 		return ""
@@ -52,6 +54,7 @@ func (f SpecFile) OurHook() *cdispecs.Hook {
 	return nil
 }
 
+// OCIHook is the entry as a runtime gets it.
 func OCIHook(hook *cdispecs.Hook) specs.Hook {
 	return specs.Hook{Path: hook.Path, Args: hook.Args, Env: hook.Env}
 }

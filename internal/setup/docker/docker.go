@@ -112,6 +112,7 @@ func (s *Settings) CDISwitchedOff() bool {
 	return setting == "false" || s.release.Before(25, 0) || setting == "" && s.release.Before(28, 2)
 }
 
+// CDIDirs is cdi-spec-dirs.
 func (s *Settings) CDIDirs() []string { return s.specDirs }
 
 // gpusAreCDI reports whether --gpus asks for nvidia.com/gpu. Docker tries that only if it finds this program.
@@ -119,6 +120,7 @@ func (s *Settings) gpusAreCDI() bool {
 	return s.release.From(29, 2) && s.Host.FindProgram(machine.NVIDIACDIHook) != ""
 }
 
+// AddHook writes the CDI specs, and wraps the runtimes for containers that ask for no CDI device.
 func (s *Settings) AddHook(o engine.Options) error {
 	if err := s.checkServable(); err != nil {
 		return err
@@ -148,6 +150,7 @@ func (s *Settings) AddHook(o engine.Options) error {
 	return s.addPlaceholder(o.Hook)
 }
 
+// Advice prefers a reload, which stops no container.
 func (s *Settings) Advice(removed bool) string {
 	switch {
 	case removed: // it loses the hook as soon as its scripts change

@@ -90,6 +90,7 @@ func (s *Settings) Routes() ([]engine.Route, error) {
 	return routes, errors.Join(errs...)
 }
 
+// RemoveStrays takes out the scripts and the placeholder.
 func (s *Settings) RemoveStrays() error {
 	for _, name := range s.config.Names(dockerRuntimes) {
 		if isRuntimeScript(s.runtimes[name].Path) {

@@ -20,6 +20,7 @@ import (
 
 const dockerGPUs = "--gpus, and a compose file's device reservations"
 
+// Ways has --gpus, NVIDIA's runtimes and the CDI devices.
 func (s *Settings) Ways(routes []engine.Route, devices []engine.Device) []engine.Way {
 	hookFrom := func(runtime string) string {
 		path := s.runtimes[runtime].Path

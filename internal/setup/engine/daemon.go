@@ -11,6 +11,7 @@ import (
 // or if none runs.
 type Daemon struct{ Stale, Fix string }
 
+// NeedsRestart describes a daemon that only a restart brings up to date.
 func NeedsRestart(d *txn.Draft, why string) Daemon {
 	return Daemon{Stale: why, Fix: d.Host.RestartCommand(d.Engine)}
 }

@@ -74,6 +74,7 @@ type Route struct {
 	Missing string
 }
 
+// NewRoute describes a hook that a file holds.
 func NewRoute(d *txn.Draft, via Via, file string, hook specs.Hook, stage string) Route {
 	route := Route{Via: via, File: file, Stage: stage, Hook: hook.Path, Flags: hookspec.ArgumentsOf(hook)}
 	if !d.Host.IsProgram(hook.Path) {

@@ -15,6 +15,7 @@ type Device struct {
 	BySetup    bool
 }
 
+// HookFrom is the file that gives the device the hook, or empty.
 func (dev Device) HookFrom() string {
 	if dev.Hooked {
 		return dev.File
@@ -61,6 +62,7 @@ func NewWay(d *txn.Draft, name, from, whyNot string) Way {
 	return Way{Name: name, Answer: NotServed, Why: whyNot, Fix: setupCommand(d)}
 }
 
+// RefusedWay is one by which no container starts until setup has written a spec.
 func RefusedWay(d *txn.Draft, name, why string) Way {
 	fix := "while the driver is loaded, run as root: " + setupCommand(d)
 	return Way{Name: name, Answer: Refused, Why: why, Fix: fix}

@@ -35,6 +35,7 @@ func (c *confFiles) addDropIns(paths []string) {
 	}
 }
 
+// ReadPodman reads the files that this release of podman does, or only the file config.
 func ReadPodman(d *txn.Draft, config string) (*Settings, error) {
 	homes := []string{podmanVendorDir, podmanSystemDir}
 	if user := d.Host.User; user != nil {
@@ -115,6 +116,7 @@ func podman6Files(d *txn.Draft, homes []string) (confFiles, error) {
 	return files, nil
 }
 
+// ReadCRIO reads crio.conf, or the file config, and the drop-ins.
 func ReadCRIO(d *txn.Draft, config string) (*Settings, error) {
 	const dropInDir = "/etc/crio/crio.conf.d"
 	s := &Settings{

@@ -13,6 +13,7 @@ import (
 	"time"
 )
 
+// RancherDir is where k3s or RKE2 keeps its files.
 func RancherDir(engine Name) string { return "/var/lib/rancher/" + string(engine) }
 
 // Name is an engine, as the command line spells it.
@@ -68,10 +69,12 @@ func (h Host) Program(engine Name) string {
 // Release is an engine's version. Its zero value is unknown, and is neither before nor from any other.
 type Release struct{ Major, Minor int }
 
+// From reports whether the release is that one or a later one.
 func (r Release) From(major, minor int) bool {
 	return r.Major > major || r.Major == major && r.Minor >= minor
 }
 
+// Before reports whether it is known to be an earlier one.
 func (r Release) Before(major, minor int) bool { return r != Release{} && !r.From(major, minor) }
 
 var releaseForm = regexp.MustCompile(`\sv?(\d{1,4})\.(\d{1,4})\.\d`)

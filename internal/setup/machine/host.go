@@ -12,6 +12,7 @@ import (
 	securejoin "github.com/cyphar/filepath-securejoin"
 )
 
+// ReadFile reads one of the host's files.
 func (h Host) ReadFile(path string) ([]byte, error) {
 	place, err := h.Locate(path)
 	if err != nil {
@@ -20,6 +21,7 @@ func (h Host) ReadFile(path string) ([]byte, error) {
 	return os.ReadFile(place)
 }
 
+// IsMissing reports whether an error means that there is no such file.
 func IsMissing(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
 }
@@ -91,6 +93,7 @@ func (h Host) Locate(path string) (string, error) {
 	return securejoin.SecureJoin(cmp.Or(h.Root, "/"), path)
 }
 
+// Stat describes one of the host's files.
 func (h Host) Stat(path string) (os.FileInfo, error) {
 	place, err := h.Locate(path)
 	if err != nil {

@@ -13,6 +13,7 @@ type Document struct {
 	syntax confedit.Syntax
 }
 
+// Parse opens a file of settings. One that does not exist is empty.
 func (d *Draft) Parse(path string, syntax confedit.Syntax) (Document, error) {
 	f, err := d.Open(path)
 	if err != nil {
@@ -48,6 +49,7 @@ func (doc Document) Prune(key confedit.Key) error {
 	return doc.Wrap(err)
 }
 
+// Get reads a value, and leaves into alone if there is none.
 func Get[T any](doc Document, key confedit.Key, into *T) error {
 	return doc.Wrap(confedit.Get(doc.Document, key, into))
 }

@@ -32,6 +32,7 @@ type Content struct {
 	Text   string
 }
 
+// Holding is the content of a file that exists.
 func Holding(text string) Content { return Content{true, text} }
 
 // IsSetups reports whether the text has the mark of setup's own files.
@@ -59,10 +60,12 @@ type Draft struct {
 	formerConfig string // where the settings were for the set-up that was undone
 }
 
+// New starts a draft that knows nothing of the journal.
 func New(h machine.Host, engine machine.Name) *Draft {
 	return &Draft{Host: h, Engine: engine, journal: journal{Configs: map[machine.Name]string{}}}
 }
 
+// Notef adds a note of one line, once.
 func (d *Draft) Notef(format string, args ...any) {
 	if note := strings.ReplaceAll(fmt.Sprintf(format, args...), "\n", "; "); !slices.Contains(d.Notes, note) {
 		d.Notes = append(d.Notes, note)

@@ -40,6 +40,7 @@ func RemoveHooks(doc Document) error {
 	return nil
 }
 
+// Encode gives indented JSON.
 func Encode[T any](value T) string {
 	text, _ := json.MarshalIndent(value, "", "  ") // setup's types always encode
 	return string(text)
