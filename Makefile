@@ -49,12 +49,14 @@ lint:
 	$(GO) vet -tags gpu,cluster,crio ./...
 	golangci-lint run
 
-# The database comes as a Go module, so a machine that has only a module proxy can check too.
+# The database comes as a Go module, so a machine that has only a module proxy can check too. The standard
+# library is that of the toolchain in go.mod, with which a release is built.
 vulncheck:
 	db=$$(mktemp -d) && trap 'rm -rf "$$db"' EXIT && \
 	source=$$(cd "$$db" && $(GO) mod download -json golang.org/x/vulndb@latest | sed -n 's/.*"Dir": "\(.*\)",/\1/p') && \
 	$(GO) run -C "$$source" ./cmd/indexdb -vulns data/osv -out "$$db" && \
-	$(GO) run golang.org/x/vuln/cmd/govulncheck@v1.11.0 -db "file://$$db" ./cmd/...
+	GOBIN="$$db" $(GO) install golang.org/x/vuln/cmd/govulncheck@v1.11.0 && \
+	GOTOOLCHAIN=auto "$$db/govulncheck" -db "file://$$db" ./cmd/...
 
 clean:
 	rm -rf bin dist

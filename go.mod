@@ -2,6 +2,8 @@ module cudafit
 
 go 1.26.0
 
+toolchain go1.26.12
+
 require (
 	github.com/BurntSushi/toml v1.6.0
 	github.com/aymanbagabas/go-udiff v0.4.2
