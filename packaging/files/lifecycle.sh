@@ -8,10 +8,12 @@ prefix=@PREFIX@
 hook=$prefix/libexec/cudafit/oci-hook
 cudafit=$root$prefix/bin/cudafit
 
-# plain: copies its input to the terminal, which no name or message of another's may command.
-plain() { LC_ALL=C tr -c '[:print:]\n' '?' >&2; }
-
-say() { printf 'cudafit: %s\n' "$*" | plain; }
+# say TEXT: no file's name may command the terminal. A root that is being built may have no tr.
+say() {
+	text=$*
+	while [ "${text#*[![:print:]]}" != "$text" ]; do text="${text%%[![:print:]]*}?${text#*[![:print:]]}"; done
+	printf 'cudafit: %s\n' "$text" >&2
+}
 
 # systemd_runs: whether systemd runs the root that is being changed.
 systemd_runs() { [ -z "$root" ] && [ -d /run/systemd/system ]; }
@@ -85,7 +87,7 @@ clear_users() {
 			{
 				undo_setup timeout -s KILL 30 setsid setpriv --reuid "$uid" --regid "$gid" --clear-groups \
 					env -i "HOME=$home" "$cudafit" || echo "cudafit: could not undo the set-up in $home"
-			} </dev/null 2>&1 | timeout 40 head -c 4096 | plain
+			} </dev/null 2>&1 | timeout 40 head -c 4096 | LC_ALL=C tr -c '[:print:]\n' '?' >&2
 		fi
 	done </etc/passwd
 }
