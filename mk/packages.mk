@@ -25,7 +25,8 @@ $(ARCHES:%=programs-%): programs-%:
 
 # All that a release page holds. It needs helm and syft.
 SBOM = cudafit-$(VERSION).spdx.json
-release: image chart programs-amd64 programs-arm64
+release: image chart
+	$(MAKE) programs-amd64 ARCHES=amd64
 	SYFT_CHECK_FOR_APP_UPDATE=false syft scan --quiet 'dir:$(BIN)/linux-amd64' --source-name cudafit \
 		--source-version '$(VERSION)' --output 'spdx-json=$(DIST)/$(SBOM)'
 	$(MAKE) packages ARCHES='amd64 arm64' \
