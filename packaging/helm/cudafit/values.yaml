@@ -73,14 +73,15 @@ tolerations:
   - operator: Exists
 priorityClassName: system-node-critical
 
-# The runtime waits for the plugin at each container's creation, so the CPU limit is generous.
+# The runtime waits for the plugin at each container's creation, so the CPU limit is generous. The memory limit
+# has room for a compat set on its way into the store, which counts in full where that is a tmpfs.
 resources:
   requests:
     cpu: 10m
     memory: 32Mi
   limits:
     cpu: 500m
-    memory: 128Mi
+    memory: 512Mi
 
 # Root's id opens the runtime's socket and owns the hook. No capability is needed.
 # The containers of compat.images get the same, as the user nobody.
