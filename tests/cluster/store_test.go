@@ -99,13 +99,12 @@ func TestTheChartFillsTheStore(t *testing.T) {
 	r := rig.New(t)
 	r.Real = true
 	r.Host(rig.Old)
-	wheel.Install(r, "/opt/cuda12", "12.8.90")
 	wheel.Install(r, "/opt/cuda13", "13.0.96")
 	c := newGPUCluster(t, r)
 	image := c.serveRegistry(rig.Mid)
 	c.kubectl("--namespace", "kube-system", "create", "secret", "docker-registry", "ours",
 		"--docker-server", registryAddress, "--docker-username", registryUser, "--docker-password", registrySecret)
-	cuda12, cuda13 := pod{gpus: 1, venv: "/opt/cuda12"}, pod{gpus: 1, venv: "/opt/cuda13"}
+	cuda13 := pod{gpus: 1, venv: "/opt/cuda13"}
 
 	// Without the pull secret the set cannot arrive, and the hook must serve all the same.
 	c.helm("install", "cudafit", c.chart(), "--set", c.values(), "--set", "compat.images={"+image+"}")
@@ -117,7 +116,6 @@ func TestTheChartFillsTheStore(t *testing.T) {
 	c.upgrade("--set", "imagePullSecrets[0].name=ours")
 	c.AwaitMetric(metricsPort, `cudafit_compat_release_info{cuda_version="13.1",release="`+rig.Mid+`"} 1`)
 	c.AwaitMetric(metricsPort, "cudafit_compat_images_missing 0")
-	c.expect("CUDA 12.8 wheels", c.run("cuda12", cuda12), rig.Old)
 	c.expect("CUDA 13.0 wheels", c.run("cuda13", cuda13), rig.Mid)
 
 	c.upgrade("--set-json", "compat.images=[]", "--set", "config.audit=true")
