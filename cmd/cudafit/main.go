@@ -6,6 +6,10 @@ import (
 
 	"cudafit/internal/cli"
 	"cudafit/internal/cli/cmdline"
+	"cudafit/internal/source/image"
 )
 
-func main() { os.Exit(cmdline.Run(cli.App(), os.Args)) }
+func main() {
+	image.ServeUnsquash()
+	os.Exit(cmdline.Run(cli.App(), os.Args))
+}

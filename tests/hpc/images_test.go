@@ -1,6 +1,8 @@
 package hpc_test
 
 import (
+	"bytes"
+	"os"
 	"strings"
 	"testing"
 
@@ -65,4 +67,17 @@ func TestRunIsInTheUsersSummary(t *testing.T) {
 		t.Fatalf("the log holds %+v", log)
 	}
 	contains(t, asUser(n, "cudafit", "log", "--summary"), "/bin/true", "exit 0")
+}
+
+func TestASquashfsThatClaimsAHugeLinkIsRefused(t *testing.T) {
+	n := newNode(t, false)
+	const target = "the-links-target"
+	n.Link(target, "/etc/link")
+	file := n.Work + "/image.sqsh"
+	n.Sh(n.Tool("mksquashfs"), n.Rootfs, file, "-noI", "-quiet")
+	content, err := os.ReadFile(file)
+	n.Must(err)
+	copy(content[bytes.Index(content, []byte(target))-4:], "\xff\xff\xff\xff")
+	n.WriteFile(file, string(content))
+	contains(t, asUser(n, "cudafit", "explain", file), "its squashfs is corrupt\nexit 2")
 }
