@@ -3,7 +3,6 @@ package explain
 import (
 	"errors"
 	"slices"
-	"strings"
 
 	"cudafit/internal/account"
 	"cudafit/internal/choose"
@@ -174,10 +173,9 @@ func (in *inquiry) decide(situation decide.Situation, surveyErr error) {
 	decision.Why = oneLine(decision.Why)
 	in.Action = decision.Action.String()
 	in.listRuntimes()
-	defer func() { // what the summary says needs no warning
-		repeats := func(w report.Text) bool { return strings.Contains(string(in.Summary), string(w)) }
-		in.Warnings = slices.DeleteFunc(in.Warnings, repeats)
-	}()
+	if missing := in.host.Missing; missing != nil && errors.Is(decision.Trouble, missing) { // the summary gives it
+		in.Warnings = slices.DeleteFunc(in.Warnings, func(w report.Text) bool { return w == report.Text(missing.Error()) })
+	}
 	fail := func(why string) { in.conclude(predict.Failure(0, why), why) }
 	switch {
 	case decision.Action == decide.Ignore && situation.Access == decide.NoGPU:

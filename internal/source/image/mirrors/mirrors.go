@@ -15,8 +15,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/BurntSushi/toml"
 	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/pelletier/go-toml/v2"
 )
 
 // Settings finds the engines' files. Root goes before the system's paths, and Home is the user's.
