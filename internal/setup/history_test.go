@@ -65,3 +65,18 @@ func TestAUsersDatabaseIsReadWithTheirRights(t *testing.T) {
 	s.uninstall(machine.Docker)
 	s.wantNoFile(compatSpec)
 }
+
+func TestEnrootsDirectoryIsFollowed(t *testing.T) {
+	s := newScratch(t, files{
+		"/usr/local/bin/enroot":                      `config::export ENROOT_SYSCONF_PATH     "/usr/local/etc/enroot"`,
+		"/usr/local/etc/enroot/enroot.conf":          "#ENROOT_SYSCONF_PATH /no",
+		"/usr/local/etc/enroot/enroot.conf.d/1.conf": "ENROOT_SYSCONF_PATH /first",
+		"/usr/local/etc/enroot/enroot.conf.d/2.conf": "ENROOT_SYSCONF_PATH /second",
+	})
+	s.must(os.Chmod(s.Root+"/usr/local/bin/enroot", 0o755))
+	before := s.tree()
+	s.setup(machine.Enroot, plain)
+	s.wantIn("/first/hooks.d/99-cudafit.sh", "'/usr/bin/cudafit' enroot-hook")
+	s.remove(machine.Enroot)
+	s.wantTree("after remove", before)
+}

@@ -7,15 +7,6 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// Source is a mapping's own text, as a document that Replace can put back byte for byte.
-func (d *Document) Source(n *yaml.Node) string {
-	text := strings.Repeat(" ", n.Column-1) + d.text[d.start(n):d.endBeforeComment(n)]
-	if alone, err := Parse([]byte(text)); err == nil && Equal(alone.Top(), n) {
-		return text
-	}
-	return toJSON(n)
-}
-
 // Replace puts a mapping in the place of old, an item of list. source, if not empty, is the text to
 // use where it fits.
 func (d *Document) Replace(list, old, mapping *yaml.Node, source string) error {

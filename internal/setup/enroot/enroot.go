@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"cudafit/internal/setup/engine"
@@ -46,7 +47,11 @@ func Read(d *txn.Draft) (*Settings, error) {
 			return nil, err
 		}
 	}
-	if err := follow(sysconf + "/enroot.conf"); err != nil {
+	dropIns, err := d.List(sysconf+"/enroot.conf.d", "*.conf")
+	for _, path := range slices.Backward(append([]string{sysconf + "/enroot.conf"}, dropIns...)) { // the first to set it holds
+		err = cmp.Or(err, follow(path))
+	}
+	if err != nil {
 		return nil, err
 	}
 	s := &Settings{Draft: d, dirs: []string{filepath.Join(sysconf, "hooks.d")}}
