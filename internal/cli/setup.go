@@ -213,7 +213,7 @@ func (r setupRequest) concerns(name machine.Name) bool {
 	if r.host.User != nil && name.HasDaemon() {
 		return false
 	}
-	return r.remove || r.host.Program(name) != "" && !setup.Check(r.host, name).NoCRI
+	return r.remove || r.host.Program(name) != "" && (!name.RunsContainerd() || !setup.Check(r.host, name).NoCRI)
 }
 
 // apply makes the changes, unless this is a dry run. It gives nil where an uninstallation has none of its own to

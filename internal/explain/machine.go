@@ -15,7 +15,6 @@ import (
 
 	"cudafit/internal/cuda/gpu"
 	"cudafit/internal/driver"
-	"cudafit/internal/hookspec"
 	"cudafit/internal/predict"
 	"cudafit/internal/source/target"
 )
@@ -41,7 +40,7 @@ const (
 
 // judgeNodes looks for nvidia-uvm on the host and in the container.
 func (in *inquiry) judgeNodes() predict.Finding {
-	if in.host.Platform != driver.Linux || in.hasHook(hookspec.IsLegacy) { // that loads the module and makes the nodes
+	if in.host.Platform != driver.Linux || in.hasLegacyHook() { // that loads the module and makes the nodes
 		return predict.Finding{}
 	}
 	devDir := cmp.Or(in.host.DevDir, "/dev")

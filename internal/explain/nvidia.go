@@ -24,16 +24,22 @@ const (
 	legacyConfigPath = "/etc/nvidia-container-runtime/config.toml"
 )
 
-func (in *inquiry) hasHook(is func(specs.Hook) bool) bool {
-	return in.Target.Spec != nil && slices.ContainsFunc(hookspec.BeforeStart(in.Target.Spec.Hooks), is)
+// hooks lists those that run before the container's program, as far as they are known.
+func (in *inquiry) hooks() []specs.Hook {
+	if in.Target.Spec == nil {
+		return nil
+	}
+	return hookspec.BeforeStart(in.Target.Spec.Hooks)
 }
+
+func (in *inquiry) hasLegacyHook() bool { return slices.ContainsFunc(in.hooks(), hookspec.IsLegacy) }
 
 // usesLegacyHook goes by the question, and else by the spec.
 func (in *inquiry) usesLegacyHook() bool {
 	if in.LegacyHook != nil {
 		return *in.LegacyHook
 	}
-	return in.hasHook(hookspec.IsLegacy)
+	return in.hasLegacyHook()
 }
 
 func (in *inquiry) toolkitHost() toolkit.Host {
@@ -44,7 +50,7 @@ func (in *inquiry) toolkitHost() toolkit.Host {
 func (in *inquiry) judgeLegacyHook() predict.Finding {
 	t := in.Target
 	// An image, and a container that is stopped, do not say how they will be started.
-	open := t.Kind != target.Bundle && t.Nodes == nil && !in.hasHook(hookspec.IsLegacy) && in.LegacyHook == nil
+	open := t.Kind != target.Bundle && t.Nodes == nil && !in.hasLegacyHook() && in.LegacyHook == nil
 	why := in.toolkitHost().Refusal(t.Process.Env)
 	if why == "" || in.started() || (!open && !in.usesLegacyHook()) {
 		return predict.Finding{}

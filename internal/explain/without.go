@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	specs "github.com/opencontainers/runtime-spec/specs-go"
-
 	"cudafit/internal/account"
 	"cudafit/internal/cuda/cudart"
 	"cudafit/internal/discover"
@@ -19,7 +17,7 @@ import (
 
 // later is what other tools do to the container's loader.
 func (in *inquiry) later() survey.Later {
-	byToolkit := in.usesLegacyHook() || in.hasHook(func(h specs.Hook) bool { return slices.Contains(h.Args, hookspec.EnableCompat) })
+	byToolkit := in.usesLegacyHook() || hookspec.Runs(in.hooks(), hookspec.EnableCompat)
 	if byToolkit && !in.started() { // or they have done their work
 		return survey.Later{Engine: true, Compat: true}
 	}

@@ -31,7 +31,7 @@ func IsAnothers(d *txn.Draft, hook string) bool {
 // HoldsHook reports whether the engine's daemon may go on calling a hook that a removal has taken out of its files:
 // containerd keeps its base spec in memory.
 func HoldsHook(d *txn.Draft, hook string) bool {
-	if d.Engine == machine.CRIO || !d.Engine.ServesKubernetes() {
+	if !d.Engine.RunsContainerd() {
 		return false
 	}
 	return slices.ContainsFunc(d.Changes(), func(f *txn.File) bool {

@@ -180,10 +180,7 @@ func (c *Settings) Ways(routes []engine.Route, devices []engine.Device) []engine
 		if !r.isRunc() {
 			continue
 		}
-		var from string
-		if slices.ContainsFunc(routes, func(route engine.Route) bool { return route.File == r.baseSpec }) {
-			from = r.baseSpec
-		}
+		from := engine.From(routes, r.baseSpec)
 		way := engine.NewWay(c.Draft, "pods of the runtime "+r.name, from, "it has no base_runtime_spec with the hook")
 		switch {
 		case from != "" && r.name == c.defaultRuntime:

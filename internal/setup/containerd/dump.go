@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 
 	"cudafit/internal/setup/confedit"
 	"cudafit/internal/setup/engine"
@@ -68,8 +67,7 @@ const migrateAdvice = `bring config.toml and the files that it imports to one ve
 func (c *Settings) servesEveryRuntime() error {
 	routes, err := c.Routes()
 	for _, r := range c.runtimes {
-		served := slices.ContainsFunc(routes, func(route engine.Route) bool { return route.File == r.baseSpec })
-		if r.isRunc() && !served && err == nil {
+		if r.isRunc() && engine.From(routes, r.baseSpec) == "" && err == nil {
 			return fmt.Errorf("containerd would ignore the setting for the runtime %s; %s", r.name, migrateAdvice)
 		}
 	}

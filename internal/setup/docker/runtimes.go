@@ -21,7 +21,7 @@ func isRuncLike(program string) bool {
 }
 
 func isNVIDIARuntime(program string) bool {
-	return strings.HasPrefix(filepath.Base(program), "nvidia-container-runtime")
+	return strings.HasPrefix(filepath.Base(program), nvidiaRuntime)
 }
 
 func (s *Settings) wrapRuntimes(hook hookspec.Entry) error {
@@ -119,7 +119,7 @@ func (s *Settings) unwrap(name string) error {
 		}
 		program := cmp.Or(parseRuntimeScript(f.Old.Text).runtime, stockRuntime)
 		if !f.Old.Exists && name == "nvidia" {
-			program = "nvidia-container-runtime"
+			program = nvidiaRuntime
 		}
 		defer s.config.Save()
 		return s.config.Wrap(s.config.Set(key, confedit.Quote(program)))

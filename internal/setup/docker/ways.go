@@ -9,7 +9,6 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -27,10 +26,7 @@ func (s *Settings) Ways(routes []engine.Route, devices []engine.Device) []engine
 		if isNVIDIARuntime(path) {
 			path, _ = s.belowNVIDIA() // Routes reports settings that cannot be read
 		}
-		if slices.ContainsFunc(routes, func(route engine.Route) bool { return route.File == path }) {
-			return path
-		}
-		return ""
+		return engine.From(routes, path)
 	}
 	everyone := hookFrom(s.defaultRuntime)
 	ways := s.gpusFlag(everyone, devices)

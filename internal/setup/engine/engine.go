@@ -2,6 +2,7 @@
 package engine
 
 import (
+	"slices"
 	"strings"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
@@ -81,6 +82,14 @@ func NewRoute(d *txn.Draft, via Via, file string, hook specs.Hook, stage string)
 		route.Missing = hook.Path
 	}
 	return route
+}
+
+// From gives file if it is one of the routes, and otherwise nothing.
+func From(routes []Route, file string) string {
+	if slices.ContainsFunc(routes, func(route Route) bool { return route.File == file }) {
+		return file
+	}
+	return ""
 }
 
 // ShellWords quotes words for a script.

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+
 	"cudafit/internal/setup/engine"
 	"cudafit/internal/setup/machine"
 	"cudafit/internal/setup/txn"
@@ -105,14 +107,11 @@ func (s *Settings) Routes() ([]engine.Route, error) {
 		if call == nil || !s.Host.IsProgram(f.Path) {
 			continue
 		}
-		route := engine.Route{Via: engine.ViaHooksD, File: filepath.Join(dir, scriptName), Hook: call[1]}
+		hook := specs.Hook{Path: call[1]}
 		if _, root, ok := strings.Cut(call[2], " --driver-root "); ok {
-			route.Flags = []string{"--driver-root", strings.Trim(root, "'")}
+			hook.Args = []string{call[1], "--driver-root", strings.Trim(root, "'")}
 		}
-		if !s.Host.IsProgram(route.Hook) {
-			route.Missing = route.Hook
-		}
-		routes = append(routes, route)
+		routes = append(routes, engine.NewRoute(s.Draft, engine.ViaHooksD, filepath.Join(dir, scriptName), hook, ""))
 	}
 	return routes, nil
 }

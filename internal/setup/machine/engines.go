@@ -33,14 +33,14 @@ const (
 // Names lists the engines.
 var Names = []Name{Podman, CRIO, Containerd, Docker, K3s, RKE2, Enroot}
 
-// runsContainerd reports whether the engine is containerd, or has one of its own.
-func (n Name) runsContainerd() bool { return n == Containerd || n == K3s || n == RKE2 }
+// RunsContainerd reports whether the engine is containerd, or has one of its own.
+func (n Name) RunsContainerd() bool { return n == Containerd || n == K3s || n == RKE2 }
 
 // HasDaemon is false for the engines that each user runs, with settings of their own.
 func (n Name) HasDaemon() bool { return n != Podman && n != Enroot }
 
 // ServesKubernetes reports whether the engine takes NRI plugins, which can add the hook too.
-func (n Name) ServesKubernetes() bool { return n == CRIO || n.runsContainerd() }
+func (n Name) ServesKubernetes() bool { return n == CRIO || n.RunsContainerd() }
 
 // RestartCommand is what makes an engine's daemon read its settings anew.
 func (h Host) RestartCommand(name Name) string { return "systemctl restart " + h.Unit(name) }

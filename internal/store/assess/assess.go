@@ -75,7 +75,7 @@ func loadOthers(prober *probe.Prober, root *rootfs.Root, libcuda rootfs.Node, wa
 		_, err = prober.Load(root, file, probe.Request{OpenOnly: true})
 		switch {
 		case err == nil || probe.Inconclusive(err):
-		case !errors.Is(err, probe.ErrCrash) && needsMoreThanGlibc(root, file): // which is all that the jail has
+		case !errors.Is(err, probe.ErrCrash) && needsMoreThanGlibc(root, file): // the jail has little else
 		case member.Core(release):
 			return fmt.Errorf("%s cannot load: %w", file.Name(), err)
 		default:
